@@ -1,0 +1,38 @@
+"""The failures that a user is told about in one message, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """Bad input. Commands exit with status 2."""
+
+
+class NotFetchedError(InputError):
+    """A benchmark or a model that is rightly named, and is not on this machine yet."""
+
+
+class WorkError(Exception):
+    """Work that was rightly asked for, and failed. Commands exit with status 1."""
+
+
+class Interrupted(BaseException):
+    """Work stopped on request, at a point from which it can go on."""
+
+
+def unknown(what: str, name: object, valid: Iterable[str]) -> str:
+    """Say that `name` is not valid, and give the nearest name that is."""
+    names = sorted(valid)
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+    hint = f"did you mean '{nearest[0]}'?" if nearest else f"choose from {listing(names, 40)}"
+    return f"unknown {what} '{name}': {hint}"
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]

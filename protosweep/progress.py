@@ -1,0 +1,60 @@
+"""Progress on standard error: a bar at a terminal, plain lines elsewhere."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+LINE_EVERY_SECONDS = 15
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def size(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
+@contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield `advance(amount)`. Work that ends within a few seconds prints nothing."""
+    started = printed = time.monotonic()
+    done = 0
+    terminal = sys.stderr.isatty()
+    bar = None
+
+    def advance(amount: int) -> None:
+        nonlocal done, printed, bar
+        done += amount
+        now = time.monotonic()
+        if now - printed < (0.5 if terminal else LINE_EVERY_SECONDS) or not done:
+            return
+        printed = now
+        left = f"about {duration((now - started) / done * max(total - done, 0))} left"
+        if not terminal:
+            say(f"{title}: {done}/{total}, {left}")
+            return
+        if bar is None:
+            from rich.console import Console
+            from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+            columns = TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), "{task.description}"
+            bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+            bar.add_task(left, total=total)
+            bar.start()
+        bar.update(bar.task_ids[0], completed=done, description=left)
+
+    try:
+        yield advance
+    finally:
+        if bar is not None:
+            bar.stop()
+        if printed > started:
+            say(f"{title}: {done}/{total} in {duration(time.monotonic() - started)}")
