@@ -1,0 +1,1 @@
+"""open_clip and transformers models behind one interface."""

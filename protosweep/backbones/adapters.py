@@ -1,0 +1,70 @@
+"""Parallel adapters on a frozen image tower."""
+
+import functools
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from protosweep.backbones.base import Backbone
+
+SCALE = 0.1
+DROPOUT = 0.1
+
+
+def _adapter(width: int, inner: int) -> nn.Sequential:
+    up = nn.Linear(inner, width)
+    nn.init.zeros_(up.weight)
+    nn.init.zeros_(up.bias)
+    return nn.Sequential(nn.Linear(width, inner), nn.ReLU(), nn.Dropout(DROPOUT), up)
+
+
+def _adapted_block(parts: nn.ModuleList, adapters: nn.ModuleList, x: Tensor) -> Tensor:
+    x = x + parts[1](parts[0](x)) + SCALE * adapters[0](x)
+    return x + parts[3](parts[2](x)) + SCALE * adapters[1](x)
+
+
+@functools.cache
+def _compiled_block() -> Callable[..., Tensor]:
+    # Weights are inputs of this one graph, so every block of every later trial reuses it.
+    return torch.compile(_adapted_block)
+
+
+class _StandIn(nn.Module):
+    def __init__(self, parts: nn.ModuleList, adapters: nn.ModuleList, compiled: bool) -> None:
+        super().__init__()
+        self.parts, self.adapters, self.compiled = parts, adapters, compiled
+
+    def forward(self, x: Tensor, *_: object, **__: object) -> Tensor:
+        # Evaluation stays eager: it is too short to repay compiling more graphs.
+        compute = _compiled_block() if self.compiled and torch.is_grad_enabled() else _adapted_block
+        return compute(self.parts, self.adapters, x)
+
+
+class AdaptedTower(nn.Module):
+    """Owns the adapters only. The backbone is as it was after every call, so trials can share it."""
+
+    def __init__(self, backbone: Backbone, inner: int, compiled: bool = False) -> None:
+        super().__init__()
+        self._backbone = (backbone,)  # in a tuple, to keep frozen weights out of the state dict
+        self.adapters = nn.ModuleList()
+        self._stand_ins = []
+        for block in backbone.image_blocks():
+            parts = backbone.block_parts(block)
+            width = len(next(parts[0].parameters()))
+            pair = nn.ModuleList([_adapter(width, inner), _adapter(width, inner)])
+            self.adapters.append(pair)
+            self._stand_ins.append(_StandIn(nn.ModuleList(parts), pair, compiled))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """[image, 3, side, side], valued 0 to 255 -> [image, dim]."""
+        (backbone,) = self._backbone
+        blocks = backbone.image_blocks()
+        originals = list(blocks)
+        try:
+            for index, stand_in in enumerate(self._stand_ins):
+                blocks[index] = stand_in
+            return backbone.encode_pixels(pixels)
+        finally:
+            for index, original in enumerate(originals):
+                blocks[index] = original

@@ -1,0 +1,1 @@
+"""Data sets: readers, checks, splits, downloads and the demo's pictures."""

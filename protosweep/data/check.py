@@ -1,0 +1,124 @@
+"""Everything that is wrong with a data set, found at once and before any training."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from protosweep.data import catalog
+from protosweep.data.dataset import SPLITS, UNSPLIT, Dataset, Example, as_text
+from protosweep.data.images import contents
+from protosweep.data.readers import read_dataset
+from protosweep.errors import InputError, listing
+from protosweep.files import digest
+from protosweep.store import Store
+
+
+@dataclass
+class Findings:
+    """Errors stop a sweep. Warnings do not. Marks go on every table made from the data."""
+
+    counts: dict[str, int] = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    marks: list[str] = field(default_factory=list)
+    fingerprint: str = ""
+
+
+def check(dataset: Dataset, store: Store, labels_only: bool = False) -> Findings:
+    findings = Findings(errors=list(dataset.faults))
+    if dataset.kind == "compositional":
+        _check_pairs(dataset, findings)
+    else:
+        findings.counts["classes"] = len(dataset.classes)
+        for name, count in Counter(dataset.class_names.values()).items():
+            if count > 1:
+                findings.warnings.append(f"{count} classes are named '{name}': they stay distinct, by id")
+    findings.counts |= {split: len(dataset.by_split[split]) for split in SPLITS}
+    test_images = findings.counts["test"] + (findings.counts["val"] if dataset.carved_from == "test" else 0)
+    findings.marks += catalog.comparability(dataset, test_images)
+    if not dataset.examples:
+        (findings.warnings if labels_only else findings.errors).append(f"{dataset.label_file} is missing or empty")
+    keys = [example.image for example in dataset.examples] if labels_only else image_keys(dataset, store, findings)
+    _check_copies(dataset, keys, findings)
+    labelled = [(key, example.label, example.split) for key, example in zip(keys, dataset.examples, strict=True)]
+    pairs = {split: sorted(listed) for split, listed in dataset.listed_pairs.items()}
+    findings.fingerprint = digest([labelled, pairs, dataset.class_names])
+    return findings
+
+
+def _check_pairs(dataset: Dataset, findings: Findings) -> None:
+    seen = dataset.pairs("train")
+    findings.counts |= {"attrs": len(dataset.attrs), "objs": len(dataset.objs), "seen_pairs": len(seen)}
+    for kind, names in (("attribute", dataset.attrs), ("object", dataset.objs)):
+        spellings = defaultdict(list)
+        for name in names:
+            spellings[as_text(name)].append(name)
+        for alike in spellings.values():
+            if len(alike) > 1:
+                findings.warnings.append(f"the {kind}s {listing(map(repr, alike))} are distinct, yet read the same")
+    if dataset.by_split[UNSPLIT]:
+        findings.counts["unsplit"] = len(dataset.by_split[UNSPLIT])
+        findings.warnings.append(f"{dataset.label_file} has no 'set' column: run 'protosweep data split' on it")
+        return
+    for split in ("val", "test"):
+        findings.counts[f"{split}_unseen_pairs"] = len(dataset.pairs(split) - seen)
+    if not dataset.examples:
+        return
+    trained = {example.label for example in dataset.by_split["train"]}
+    findings.warnings += [f"the training pair '{attr} {obj}' has no image" for attr, obj in sorted(seen - trained)]
+    for position, (kind, names) in enumerate((("attribute", dataset.attrs), ("object", dataset.objs))):
+        first_row = {example.label[position]: example.row for example in reversed(dataset.examples)}
+        for name in sorted(set(names) - {label[position] for label in trained}):
+            where = f"{dataset.label_file}, row {first_row[name]}: " if name in first_row else ""
+            findings.warnings.append(f"{where}the {kind} '{name}' has no training image")
+    if not trained:
+        findings.errors.append(f"{dataset.label_file} has no training image")
+    for split in ("val", "test"):
+        present = {example.label in seen for example in dataset.by_split[split]}
+        for wanted, kind in ((True, "a seen"), (False, "an unseen")):
+            if wanted not in present:
+                findings.errors.append(f"{dataset.label_file}: no {split} image has {kind} pair, so there is no AUC")
+
+
+def image_keys(dataset: Dataset, store: Store, findings: Findings) -> list[str]:
+    paths = [dataset.path(example) for example in dataset.examples]
+    present = [path for path in paths if path.is_file()]
+    content_of = dict(zip(present, contents(present, store), strict=True))
+    keys = []
+    for example, path in zip(dataset.examples, paths, strict=True):
+        key, problem = content_of.get(path, ("", f"the image {path} does not exist"))
+        if problem:
+            findings.errors.append(f"{dataset.label_file}, row {example.row}: {problem}")
+        keys.append(key or example.image)
+    return keys
+
+
+def _check_copies(dataset: Dataset, keys: list[str], findings: Findings) -> None:
+    first: dict[str, Example] = {}
+    leaks = []
+    for key, example in zip(keys, dataset.examples, strict=True):
+        other = first.setdefault(key, example)
+        where = f"{dataset.label_file}, row {example.row}: {example.image}"
+        if other.split != example.split:
+            leaks.append(
+                f"{where} ({example.split}) is the same image as row {other.row}, {other.image} ({other.split})"
+            )
+        elif other.label != example.label:
+            findings.warnings.append(f"{where} is the same image as row {other.row}, under another label")
+    if not dataset.published and not dataset.carved_from:
+        findings.errors += leaks
+    elif leaks:
+        findings.warnings += leaks
+        findings.marks.append(f"{len(leaks)} images are copies of images in another split")
+
+
+def checked(root: Path, store: Store) -> tuple[Dataset, Findings]:
+    """A data set that is fit to run on, or one error that lists what is not."""
+    dataset = read_dataset(root)
+    if dataset.by_split[UNSPLIT]:
+        raise InputError(f"{dataset.label_file} has no 'set' column: run 'protosweep data split {root}' first")
+    findings = check(dataset, store)
+    if errors := findings.errors:
+        more = [f"and {len(errors) - 10} more: 'protosweep data check' lists them all"] if len(errors) > 10 else []
+        raise InputError("\n  ".join([f"the data in {root} cannot be used:", *errors[:10], *more]))
+    return dataset, findings

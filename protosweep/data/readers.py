@@ -1,0 +1,172 @@
+"""Read a data set's labels from any of the layouts that protosweep knows."""
+
+import pickle
+import random
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from protosweep.data import catalog
+from protosweep.data.dataset import SPLITS, UNSPLIT, Dataset, Example, Kind, clean_label
+from protosweep.data.images import images_under
+from protosweep.errors import InputError, NotFetchedError, unknown
+from protosweep.files import derive_seed, read_user_json, read_user_text
+from protosweep.tables import MOST_BYTES, Table, read_table
+
+PAIR_FOLDER = "compositional-split-natural"
+METADATA = f"metadata_{PAIR_FOLDER}.t7"
+TABLE_NAMES = ("labels.csv", "labels.tsv", "labels.xlsx")
+SPLIT_NAMES = {
+    **{split: split for split in SPLITS},
+    "training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test",
+}
+CARVED_SHARE = 0.2
+
+
+def read_dataset(root: Path) -> Dataset:
+    """`root` is a folder, or the label table or split file in it."""
+    if not root.exists():
+        advice = catalog.how_to_get(root.name)
+        raise (NotFetchedError if advice else InputError)(f"the data folder {root} does not exist{advice}")
+    if (root / PAIR_FOLDER).is_dir():
+        return _standard_layout(root)
+    found = [root] if root.is_file() else [root / name for name in TABLE_NAMES] + sorted(root.glob("split_*.json"))
+    label_file = next((path for path in found if path.is_file()), None)
+    if label_file is None and (root / "images_variant_test.txt").is_file():
+        dataset = _aircraft_lists(root)
+    elif label_file is None:
+        dataset = _class_folders(root)
+    else:
+        dataset = _coop_split(label_file) if label_file.suffix == ".json" else _label_table(label_file)
+    if dataset.kind == "compositional":
+        return dataset
+    names = sorted({example.label[0] for example in dataset.examples})
+    dataset.class_names = dataset.class_names or {name: name for name in names}
+    return _with_validation(catalog.recognised(dataset))
+
+
+def data_kind(root: Path) -> Kind:
+    return "compositional" if (root / PAIR_FOLDER).is_dir() else read_dataset(root).kind
+
+
+def _standard_layout(root: Path) -> Dataset:
+    pairs: dict[str, set[tuple[str, ...]]] = {split: set() for split in SPLITS}
+    for split in SPLITS:
+        path = root / PAIR_FOLDER / f"{split}_pairs.txt"
+        for number, line in enumerate(read_user_text(path, MOST_BYTES).splitlines(), 1):
+            if len(line.split()) == 2:
+                pairs[split].add(tuple(line.split()))
+            elif line.strip():
+                raise InputError(f"{path}, row {number}: expected an attribute and an object, not '{line}'")
+    dataset = Dataset(root, "compositional", root / METADATA, root / "images", [], pairs, published=True)
+    if not dataset.label_file.is_file():
+        return dataset
+    listed = set().union(*pairs.values())
+    for number, row in enumerate(metadata_rows(dataset.label_file), 1):
+        # As in every public loader, a row whose pair no list names is left out.
+        if row["set"] in SPLITS and (row["attr"], row["obj"]) in listed:
+            dataset.examples.append(Example(row["image"], (row["attr"], row["obj"]), row["set"], number))
+    return dataset
+
+
+def metadata_rows(path: Path) -> list[dict[str, str]]:
+    import torch
+
+    try:
+        rows = torch.load(path, weights_only=True)
+        return [{key: str(row[key]) for key in ("image", "attr", "obj", "set")} for row in rows]
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, ValueError, OSError):
+        raise InputError(f"{path} is not a plain list of rows with image, attr, obj and set") from None
+
+
+def label_columns(table: Table) -> tuple[str, ...]:
+    for columns in (("attr", "obj"), ("label",), ("class",)):
+        if set(columns) <= table.columns.keys():
+            return columns
+    raise InputError(f"{table.path} needs the columns attr and obj, or the column label")
+
+
+def _label_table(path: Path) -> Dataset:
+    table = read_table(path, ["image"])
+    columns = label_columns(table)
+    kind: Kind = "compositional" if len(columns) == 2 else "classes"
+    dataset = Dataset(path.parent, kind, path, path.parent, [])
+    for index, row in enumerate(table.rows):
+        image = table.columns["image"][index].replace("\\", "/")
+        label = tuple(clean_label(table.columns[column][index]) for column in columns)
+        split = table.columns["set"][index].lower() if "set" in table.columns else None
+        if split == "na":
+            continue
+        if not image or not all(label):
+            empty = ("image", *columns)[(image, *label).index("")]
+            dataset.faults.append(f"{path}, row {row}: the {empty} is empty")
+        elif split is not None and split not in SPLIT_NAMES:
+            dataset.faults.append(f"{path}, row {row}: {unknown('set', split, SPLITS)}")
+        else:
+            dataset.examples.append(Example(image, label, SPLIT_NAMES.get(split or "", UNSPLIT), row))
+    return dataset
+
+
+def _coop_split(path: Path) -> Dataset:
+    content: Any = read_user_json(path)
+    dataset = Dataset(path.parent, "classes", path, path.parent, [], published=True)
+    names: dict[int, str] = {}
+    try:
+        for split in SPLITS:
+            for image, number, name in content.get(split, []):
+                names[int(number)] = str(name)
+                dataset.examples.append(Example(str(image), (str(int(number)),), split, len(dataset.examples) + 1))
+        first = dataset.examples[0].image
+    except (AttributeError, IndexError, TypeError, ValueError, OverflowError):
+        raise InputError(f"{path} is not a CoOp split: expected lists of [image, class number, class name]") from None
+    dataset.class_names = {str(number): names[number] for number in sorted(names)}
+    # Each of CoOp's data sets keeps its pictures in a folder of another name.
+    folders = [path.parent, *sorted(path.parent.glob("*/")), *sorted(path.parent.glob("*/*/"))]
+    dataset.image_root = next((folder for folder in folders if (folder / first).is_file()), path.parent)
+    return dataset
+
+
+def _aircraft_lists(root: Path) -> Dataset:
+    dataset = Dataset(root, "classes", root / "images_variant_test.txt", root / "images", [])
+    for split in SPLITS:
+        lines = read_user_text(root / f"images_variant_{split}.txt", MOST_BYTES).splitlines()
+        for row, (number, _, variant) in enumerate((line.strip().partition(" ") for line in lines), 1):
+            if variant:
+                dataset.examples.append(Example(f"{number}.jpg", (variant,), split, row))
+    return dataset
+
+
+def _class_folders(root: Path) -> Dataset:
+    folders = [path for path in sorted(root.iterdir()) if path.is_dir() and not path.name.startswith((".", "__"))]
+    parts = {folder: SPLIT_NAMES[folder.name.lower()] for folder in folders if folder.name.lower() in SPLIT_NAMES}
+    dataset = Dataset(root, "classes", root, root, [])
+    for part, split in (parts or {root: UNSPLIT}).items():
+        for folder in sorted(part.glob("*/")) if parts else folders:
+            for image in images_under([folder]):
+                name = image.relative_to(root).as_posix()
+                dataset.examples.append(Example(name, (folder.name,), split, len(dataset.examples) + 1))
+    if len({example.label for example in dataset.examples}) < 2:
+        raise InputError(f"{root} has no labels: expected labels.csv, {PAIR_FOLDER}/, split_*.json or class folders")
+    return dataset
+
+
+def _with_validation(dataset: Dataset) -> Dataset:
+    """Give a classification set the validation and test parts that it lacks, and say so."""
+    present = {example.split for example in dataset.examples}
+    if "test" not in present:
+        source = UNSPLIT if UNSPLIT in present else "val" if "val" in present else "train"
+        dataset.examples = [item._replace(split="test") if item.split == source else item for item in dataset.examples]
+        present = (present - {source}) | {"test"}
+    if "val" in present:
+        return dataset
+    source = "train" if "train" in present else "test"
+    by_class = defaultdict(list)
+    for index, example in enumerate(dataset.examples):
+        if example.split == source:
+            by_class[example.label].append(index)
+    for label, members in by_class.items():
+        count = min(max(round(CARVED_SHARE * len(members)), 1), len(members) - 1)
+        for index in random.Random(derive_seed("carve", label)).sample(members, count):
+            dataset.examples[index] = dataset.examples[index]._replace(split="val")
+    dataset.carved_from = source
+    return dataset

@@ -1,0 +1,1 @@
+"""Prompts, parsers, LLM engines and text banks."""

@@ -1,0 +1,110 @@
+"""Engines that hold the model themselves."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from protosweep.errors import InputError
+from protosweep.language.engines import VLLM_ENVIRONMENT, Reply, Request
+
+
+def _chat_ids(tokenizer: Any, request: Request) -> list[int]:
+    if not tokenizer.chat_template:
+        raise InputError(f"the LLM {tokenizer.name_or_path} has no chat template: use an instruction-tuned model")
+    chat = [{"role": "user", "content": request.prompt}]
+    text = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True) + request.prefill
+    return tokenizer(text, add_special_tokens=False)["input_ids"]
+
+
+class VllmEngine:
+    def __init__(self, folder: Path, **options: Any) -> None:
+        for name, value in VLLM_ENVIRONMENT.items():
+            os.environ.setdefault(name, value)
+        from vllm import LLM
+
+        self.llm = LLM(str(folder), **{"max_model_len": 4096, **options})
+
+    def generate(self, requests: Sequence[Request]) -> list[Reply]:
+        from vllm import SamplingParams
+
+        tokenizer = self.llm.get_tokenizer()
+        prompts = [{"prompt_token_ids": _chat_ids(tokenizer, request)} for request in requests]
+        sampling = [
+            SamplingParams(
+                temperature=request.temperature,
+                seed=request.seed,
+                max_tokens=request.max_tokens,
+                stop=["."] if request.one_sentence else None,
+            )
+            for request in requests
+        ]
+        return [
+            Reply(answer.text, answer.finish_reason == "length", len(result.prompt_token_ids), len(answer.token_ids))
+            for result in self.llm.generate(prompts, sampling, use_tqdm=False)
+            for answer in result.outputs
+        ]
+
+
+class TransformersEngine:
+    """Batched sampling in which each request has its own seed, and leaves the batch when it ends."""
+
+    def __init__(self, folder: Path, batch_size: int = 32) -> None:
+        import torch
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        device, dtype = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
+        self.batch_size = batch_size
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=False, padding_side="left"
+        )
+        self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
+        self.model: Any = transformers.AutoModelForCausalLM.from_pretrained(
+            folder, trust_remote_code=False, dtype=dtype
+        )
+        self.model.to(device).eval()
+        ends = self.model.generation_config.eos_token_id
+        self.ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+
+    def generate(self, requests: Sequence[Request]) -> list[Reply]:
+        starts = range(0, len(requests), self.batch_size)
+        return [reply for start in starts for reply in self._batch(requests[start : start + self.batch_size])]
+
+    def _batch(self, requests: Sequence[Request]) -> list[Reply]:
+        import torch
+
+        prompts = [_chat_ids(self.tokenizer, request) for request in requests]
+        padded = self.tokenizer.pad({"input_ids": prompts}, return_tensors="pt").to(self.model.device)
+        ids, mask, cache = padded["input_ids"], padded["attention_mask"], None
+        generators = [torch.Generator(ids.device).manual_seed(request.seed) for request in requests]
+        tokens: list[list[int]] = [[] for _ in requests]
+        replies: dict[int, Reply] = {}
+        running = list(range(len(requests)))
+        with torch.inference_mode():
+            while running:
+                positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+                output = self.model(ids, mask, positions, past_key_values=cache, use_cache=True, logits_to_keep=1)
+                for index, logits in zip(running, output.logits[:, -1].float(), strict=True):
+                    request = requests[index]
+                    cumulative = (logits / max(request.temperature, 1e-4)).softmax(0).cumsum(0)
+                    draw = torch.rand(1, generator=generators[index], device=ids.device) * cumulative[-1]
+                    tokens[index].append(int(torch.searchsorted(cumulative, draw)))
+                    if reply := self._finished(request, len(prompts[index]), tokens[index]):
+                        replies[index] = reply
+                rows = [row for row, index in enumerate(running) if index not in replies]
+                cache = output.past_key_values
+                if len(rows) < len(running):
+                    cache.batch_select_indices(torch.tensor(rows, dtype=torch.long, device=ids.device))
+                running = [running[row] for row in rows]
+                ids = torch.tensor([tokens[index][-1:] for index in running], device=ids.device)
+                mask = torch.nn.functional.pad(mask[rows], (0, 1), value=1)
+        return [replies[index] for index in range(len(requests))]
+
+    def _finished(self, request: Request, prompt_tokens: int, tokens: list[int]) -> Reply | None:
+        ended = tokens[-1] in self.ends or (request.one_sentence and "." in self.tokenizer.decode(tokens[-1:]))
+        if not ended and len(tokens) < request.max_tokens:
+            return None
+        text = self.tokenizer.decode(tokens, skip_special_tokens=True)
+        return Reply(text.partition(".")[0] if request.one_sentence else text, not ended, prompt_tokens, len(tokens))
