@@ -1,0 +1,1 @@
+"""The methods, and the runner that drives them with or without Ray."""

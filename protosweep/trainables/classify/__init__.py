@@ -1,0 +1,1 @@
+"""Zero-shot classification: CGBC and its baselines."""

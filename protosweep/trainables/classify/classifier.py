@@ -1,0 +1,105 @@
+"""What the classification methods share: they train nothing, and differ in how they score an image."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from protosweep.errors import InputError
+from protosweep.files import Arrays
+from protosweep.numerics.curve import calibration_error
+from protosweep.progress import progress
+from protosweep.trainables.classify.images import scored_images, view_features
+from protosweep.trainables.classify.settings import ClassifySettings
+from protosweep.trainables.saved import Guesses, Query, Saved
+from protosweep.trainables.workspace import Workspace
+
+
+class Classifier(ABC):
+    """`known` holds all that scoring needs besides the backbone, so a saved model needs no data or text bank."""
+
+    version = "classify-1"
+    epochs = 0
+    Settings: ClassVar[type[ClassifySettings]] = ClassifySettings
+    gives_logits = True
+
+    def __init__(
+        self, settings: ClassifySettings, seed: int, workspace: Workspace, known: dict[str, Any] | None = None
+    ) -> None:
+        self.settings, self.seed, self.workspace = settings, seed, workspace
+        self.encoder = workspace.encoder(settings.backbone)
+        self.scale = self.encoder.logit_scale
+        if known is None:
+            words = settings.class_words(settings.dataset(workspace))
+            known = {"classes": list(words), "words": list(words.values()), "lines": self.choose_lines(list(words))}
+        self.known = known
+        self.words: list[str] = known["words"]
+        self.outputs: Arrays = {}
+
+    def choose_lines(self, classes: list[str]) -> Any:
+        return self.settings.texts(self.seed, self.workspace)
+
+    @abstractmethod
+    def logits(self, features: Tensor) -> Tensor:
+        """Unit features [image, dim] -> [image, class]."""
+
+    def combine_views(self, views: Tensor) -> Tensor:
+        """One image's unit features [view, dim] -> [class]."""
+        raise NotImplementedError
+
+    def explain(self, feature: Tensor, label: int) -> dict[str, Any]:
+        raise InputError("only cgbc has concepts with which to explain a prediction")
+
+    def scores(self, paths: Sequence[Path]) -> Tensor:
+        if self.settings.active().get("views", 1) == 1:
+            return self.logits(self.encoder.images(paths)).cpu()
+        rows = []
+        with progress("Scoring views", len(paths)) as advance:
+            for views in view_features(self.settings, self.seed, self.encoder, paths):
+                self.workspace.pause_point()
+                rows.append(self.combine_views(views).cpu())
+                advance(1)
+        return torch.stack(rows)
+
+    def evaluate(self, split: str) -> dict[str, float]:
+        paths, truth = scored_images(self.settings, split, self.workspace)
+        if not paths:
+            return {}
+        scores = self.scores(paths)
+        predicted = scores.argmax(1).numpy()
+        self.outputs = {"truth": truth, "predicted": predicted}
+        metrics = {f"{split}/accuracy": 100 * float(np.mean(predicted == truth))}
+        if self.gives_logits:
+            metrics[f"{split}/ece"] = calibration_error(scores.softmax(1).amax(1).numpy(), predicted == truth)
+        return metrics
+
+    def about(self) -> dict[str, Any]:
+        return self.known
+
+    def state_dict(self) -> Arrays:
+        return {"classes": np.array(len(self.words))}
+
+    def load_state_dict(self, state: Arrays) -> None:  # noqa: B027
+        """There is nothing learned to load."""
+
+    @classmethod
+    def predict(cls, saved: Saved, images: Sequence[Path], query: Query, workspace: Workspace) -> list[Guesses]:
+        assert isinstance(saved.settings, ClassifySettings)
+        if query.attrs or query.objs:
+            raise InputError("new attribute and object words are for compositional methods")
+        model = cls(saved.settings, saved.seed, workspace, saved.about)
+        scores, labels = model.scores(images).topk(min(query.top, len(model.words)))
+        return [
+            [
+                {"label": model.words[label], "class": model.known["classes"][label], "score": score}
+                | (model.explain(feature, label) if query.explain else {})
+                for score, label in zip(own_scores, own_labels, strict=True)
+            ]
+            for feature, own_scores, own_labels in zip(
+                model.encoder.images(images), scores.tolist(), labels.tolist(), strict=True
+            )
+        ]

@@ -1,0 +1,1 @@
+"""Compositional zero-shot learning: LGPro, ClusPro and their baselines."""

@@ -1,0 +1,52 @@
+"""A cache of one array an image, in shards that processes share through the page cache."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from protosweep.files import digest, write_arrays
+from protosweep.progress import progress
+from protosweep.store import Store
+
+
+class RowCache:
+    """Rows are keyed by content, so a new split or a moved folder computes nothing again."""
+
+    def __init__(self, store: Store, stage: str, recipe: object) -> None:
+        self.folder = store.cache_folder(stage) / digest(recipe)
+        self.lock = store.lock(f"{stage}-{digest(recipe)}")
+        self.places: dict[str, tuple[Any, int]] = {}
+        self.opened: set[Path] = set()
+
+    def _open_new_shards(self) -> None:
+        for path in sorted(set(self.folder.glob("*.safetensors")) - self.opened):
+            try:
+                shard = safe_open(path, "numpy")
+            except SafetensorError:
+                continue  # cut short: its rows count as missing
+            rows = shard.get_slice("rows")
+            for index, key in enumerate(shard.get_tensor("keys")):
+                self.places.setdefault(key.tobytes().hex(), (rows, index))
+            self.opened.add(path)
+
+    def fill(self, keys: Sequence[str], compute: Callable[[list[str]], np.ndarray], title: str, shard: int) -> None:
+        """Compute the missing rows. Each shard is kept as it ends, so stopped work resumes."""
+        self._open_new_shards()
+        if all(key in self.places for key in keys):
+            return
+        with self.lock:
+            self._open_new_shards()
+            missing = [key for key in dict.fromkeys(keys) if key not in self.places]
+            with progress(title, len(missing)) as advance:
+                for start in range(0, len(missing), shard):
+                    part = missing[start : start + shard]
+                    raw = np.array([list(bytes.fromhex(key)) for key in part], dtype=np.uint8)
+                    write_arrays(self.folder / f"{digest(part)}.safetensors", {"keys": raw, "rows": compute(part)})
+                    advance(len(part))
+            self._open_new_shards()
+
+    def read(self, keys: Sequence[str]) -> np.ndarray:
+        return np.concatenate([rows[index : index + 1] for rows, index in (self.places[key] for key in keys)])
