@@ -1,0 +1,47 @@
+"""Hyperparameter search and seed-checked results for language-guided vision research."""
+
+from protosweep.api import (
+    SweepResult,
+    data_check,
+    data_get,
+    data_split,
+    demo,
+    describe,
+    export,
+    plan,
+    predict,
+    report,
+    retry,
+    run,
+    score,
+    sigma,
+    status,
+    sweep,
+    sync,
+    verify,
+)
+from protosweep.errors import InputError, Interrupted, WorkError
+
+__all__ = [
+    "InputError",
+    "Interrupted",
+    "SweepResult",
+    "WorkError",
+    "data_check",
+    "data_get",
+    "data_split",
+    "demo",
+    "describe",
+    "export",
+    "plan",
+    "predict",
+    "report",
+    "retry",
+    "run",
+    "score",
+    "sigma",
+    "status",
+    "sweep",
+    "sync",
+    "verify",
+]

@@ -1,0 +1,252 @@
+"""A relocatable bundle of a sweep, and a rerun from it."""
+
+import csv
+import io
+import json
+import re
+import statistics
+import tempfile
+import zipfile
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from protosweep.archives import unpack
+from protosweep.data.readers import read_dataset
+from protosweep.environment import versions
+from protosweep.errors import InputError, WorkError, listing, unknown
+from protosweep.files import digest, file_digest, read_user_json, replacing, write_text
+from protosweep.ledger import Ledger
+from protosweep.planning import Plan
+from protosweep.reports.write import write_report
+from protosweep.spec import load_spec
+from protosweep.store import Store
+from protosweep.trainables import runner
+from protosweep.trainables.methods import CLASSIFICATION, COMPOSITIONAL
+
+FORMAT = 1
+MOST_BYTES = 4 * 2**30
+NOISE_SDS = 2
+TEXT_KEYS, DATA_KEYS = ("descriptions", "concepts"), ("data", "test_data")
+ABSOLUTE_PATH = re.compile(r"""(?<![\w/.<+)\]*-])(?:/[\w.@+~-]+)+/(?=[\w.@+~-])""")
+
+
+class _Scrubber:
+    """Cuts every absolute path down to its last part."""
+
+    def __init__(self, values: list[Any]) -> None:
+        known = {
+            match for value in values if isinstance(value, str) for match in re.findall(r"(?:^|:)(/[^/].*)", value)
+        }
+        self.folders = sorted({f"{Path(path).parent}/" for path in known} - {"//"}, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for folder in self.folders:  # these may hold spaces, which the pattern cannot know
+            for spelling in (folder, json.dumps(folder)[1:-1]):
+                text = re.sub(rf"(?<![\w/.+-]){re.escape(spelling)}(?:[\w.@+~-]+/)*", "", text)
+        return ABSOLUTE_PATH.sub("", text)
+
+
+def export(ledger: Ledger, target: Path) -> Path:
+    results, store = write_report(ledger), ledger.store
+    runs = [run for run in results.all_runs if run.record]
+    scrub = _Scrubber([*(value for run in runs for value in run.entry.params.values()), str(store.home / "runs")])
+    files: dict[str, str] = {}
+    listed = []
+    for run in runs:
+        assert run.record is not None
+        record = asdict(run.record) | {
+            "params": run.entry.params,
+            "metrics": run.metrics,
+            "test_metrics": None,
+            "state": run.state,
+        }
+        record["error"] = run.error and run.error.strip().splitlines()[-1]
+        texts = {
+            key: f"texts/{file_digest(Path(path))[:16]}.json"
+            for key in TEXT_KEYS
+            if _is_file(path := run.entry.params.get(key))
+        }
+        files |= {
+            name: Path(run.entry.params[key]).read_text(encoding="utf-8-sig")
+            for key, name in texts.items()
+            if name not in files
+        }
+        listed.append(
+            record | {"phase": run.entry.phase, "arm": run.entry.key, "label": run.entry.label, "texts": texts}
+        )
+    for root in {
+        run.entry.params.get(key) for run in runs for key in DATA_KEYS if run.record and "backbone" in run.record.inputs
+    } - {None}:
+        files[f"splits/{Path(str(root)).name}.csv"] = _split_csv(Path(str(root)))
+    for name in ledger.head.get("banks", []):
+        files[f"banks/{name}"] = scrub((store.home / "banks" / name).read_text(encoding="utf-8"))
+    report = ledger.folder / "report"
+    files |= {
+        f"report/{path.relative_to(report)}": scrub(path.read_text(encoding="utf-8"))
+        for path in report.rglob("[!.]*.*")
+    }
+    spec = {key: value for key, value in ledger.spec.items() if key != "describe"}
+    files["spec.yaml"] = yaml.safe_dump(json.loads(scrub(json.dumps(spec))), sort_keys=False, allow_unicode=True)
+    files["runs.json"] = scrub(json.dumps(listed, indent=1))
+    manifest = {
+        "format": FORMAT,
+        "name": ledger.name,
+        "metrics": [*results.metrics, results.metric],
+        "versions": versions(),
+    }
+    files["manifest.json"] = json.dumps(
+        manifest | {"files": {name: digest(text) for name, text in files.items()}}, indent=1
+    )
+    with replacing(target) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in sorted(files.items()):
+            archive.writestr(name, text)
+    return target
+
+
+def _is_file(path: Any) -> bool:
+    return isinstance(path, str) and Path(path).is_absolute() and Path(path).is_file()
+
+
+def _split_csv(root: Path) -> str:
+    dataset = read_dataset(root)
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(["image", *(["attr", "obj"] if dataset.kind == "compositional" else ["label"]), "set"])
+    # A split that was written beside its images is listed from the images' own folder.
+    writer.writerows([re.sub(r"^(\.\./|/)+", "", one.image), *one.label, one.split] for one in dataset.examples)
+    return out.getvalue()
+
+
+@dataclass
+class Verification:
+    """`verdict` is 'identical', 'within seed noise' or 'different'. `metrics` maps a name to (bundled, now)."""
+
+    run: str
+    verdict: str
+    metrics: dict[str, tuple[float, float | None]]
+    changed: list[str] = field(default_factory=list)
+
+
+def verify(
+    bundle: Path, store: Store, run_id: str | None, overrides: dict[str, str], method: str | None
+) -> Verification:
+    """Train one run again in a scratch home, which shares only this home's caches."""
+    with tempfile.TemporaryDirectory(prefix=".verify-", dir=store.home) as name:
+        scratch = Path(name)
+        unpack(bundle, scratch / "bundle", MOST_BYTES)
+        try:
+            return _verify(scratch, store, run_id, overrides, method)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{bundle} is not a whole protosweep bundle ({type(error).__name__}: {error})") from None
+
+
+def _inside(folder: Path, name: str) -> Path:
+    path = (folder / name).resolve()
+    if not path.is_relative_to(folder.resolve()) or not path.is_file():
+        raise InputError(f"the bundle lacks its file '{name}'")
+    return path
+
+
+def _verify(
+    scratch: Path, store: Store, run_id: str | None, overrides: dict[str, str], method: str | None
+) -> Verification:
+    folder = scratch / "bundle"
+    manifest = read_user_json(_inside(folder, "manifest.json"))
+    if manifest["format"] > FORMAT:
+        raise InputError(f"the bundle has format {manifest['format']}: upgrade protosweep to open it")
+    for name, expected in manifest["files"].items():
+        if digest(_inside(folder, name).read_bytes().decode(errors="replace")) != expected:
+            raise InputError(f"the bundle's {name} was changed after the export")
+    runs = [run for run in read_user_json(_inside(folder, "runs.json")) if run["state"] == "done"]
+    matches = [run for run in runs if run["id"].startswith(run_id or "")]
+    if not matches:
+        raise InputError(unknown("finished run", run_id, [run["id"] for run in runs] or ["(the bundle has none)"]))
+    old = next((run for run in matches if run["phase"] != "search"), matches[0])
+    if method is None and old["method"] not in COMPOSITIONAL | CLASSIFICATION:
+        raise InputError(
+            f"this run's method is {old['method']}. A bundle never picks code to run: if you trust it, add --method {old['method']}"
+        )
+
+    home = Store(scratch / "home")
+    for shared in ("cache", "data"):
+        (store.home / shared).mkdir(exist_ok=True)
+        (home.home / shared).symlink_to(store.home / shared)
+    if (folder / "banks").is_dir():
+        (folder / "banks").replace(home.home / "banks")
+    params = old["params"] | {key: str(_inside(folder, name)) for key, name in old["texts"].items()} | overrides
+    plan = Plan(
+        load_spec(
+            {
+                "name": "verify",
+                "method": method or old["method"],
+                "params": params,
+                "resources": {"cpu": old["environment"].get("threads", 1)},
+            }
+        ),
+        home,
+    )
+    arm = plan.main
+    for key in DATA_KEYS if "backbone" in old["inputs"] else ():
+        if root := getattr(arm.settings, key, None):
+            params[key] = _with_bundled_split(
+                Path(root), folder / "splits" / f"{Path(old['params'][key]).name}.csv", scratch / key, key
+            )
+            arm = plan.arm(params, "verify")
+    if (job := arm.settings.text_job(old["seed"], plan.workspace)) and job.shortfalls(home):
+        raise InputError(
+            f"the bundle has no text for {listing(subject.name for subject in job.shortfalls(home))}: is this the same data?"
+        )
+    new = runner.run(plan.job(arm, old["seed"], test=old["phase"] != "search"), plan.workspace)
+    if new.error:
+        raise WorkError(f"the rerun failed:\n{new.error}")
+
+    now = new.metrics | (new.test_metrics or {})
+    other_inputs = [
+        f"the content of {key}" for key in old["inputs"] | new.inputs if old["inputs"].get(key) != new.inputs.get(key)
+    ]
+    other_inputs += ["the method's source"] * (old["version"] != new.version)
+    changed = other_inputs + [
+        f"{key}: {old['environment'].get(key)} then, {new.environment.get(key)} now"
+        for key in old["environment"] | new.environment
+        if old["environment"].get(key) != new.environment.get(key)
+    ]
+    compared = [name for name in dict.fromkeys(manifest["metrics"]) if name in old["metrics"]]
+
+    def within_noise(name: str) -> bool:
+        seeds = [run["metrics"][name] for run in runs if run["arm"] == old["arm"] and name in run["metrics"]]
+        return (
+            name in now
+            and len(seeds) > 1
+            and abs(now[name] - old["metrics"][name]) <= NOISE_SDS * statistics.stdev(seeds)
+        )
+
+    close = compared and not other_inputs and all(map(within_noise, compared))
+    verdict = "identical" if now == old["metrics"] else "within seed noise" if close else "different"
+    return Verification(old["id"], verdict, {name: (old["metrics"][name], now.get(name)) for name in compared}, changed)
+
+
+def _with_bundled_split(root: Path, split: Path, folder: Path, key: str) -> str:
+    """A folder of photos that has no split of its own gets the bundle's."""
+    if not root.exists():
+        raise InputError(f"a bundle holds no images: say where '{root.name}' is with --{key.replace('_', '-')}")
+    dataset = read_dataset(root)
+    if not dataset.by_split[""]:
+        return str(root)
+    header, *rows = csv.reader(io.StringIO(_inside(split.parent, split.name).read_text(encoding="utf-8")))
+    known = {example.image: dataset.path(example).absolute() for example in dataset.examples}
+
+    def located(image: str) -> str:
+        parts = image.split("/")
+        return str(
+            next(
+                (known[tail] for start in range(len(parts)) if (tail := "/".join(parts[start:])) in known), root / image
+            )
+        )
+
+    out = io.StringIO()
+    csv.writer(out).writerows([header, *([located(image), *rest] for image, *rest in rows)])
+    write_text(folder / "labels.csv", out.getvalue())
+    return str(folder)

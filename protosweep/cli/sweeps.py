@@ -1,0 +1,170 @@
+"""Commands that run things, or say how they stand."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from protosweep import api
+from protosweep.cli.options import Format, Home, Name, Overrides, Spec, print_json, show
+from protosweep.progress import duration, say, size
+from protosweep.reports.document import Grid
+
+app = typer.Typer()
+Restart = Annotated[bool, typer.Option("--restart", help="Start the name afresh. Finished runs stay in the store.")]
+SHOWN_RUNS = 30
+
+
+def print_result(result: api.SweepResult) -> None:
+    from protosweep.reports.formats import render
+
+    print(render(result.table))
+    print(f"\nReport: {result.report}")
+
+
+def _finish(result: api.SweepResult) -> None:
+    print_result(result)
+    if result.failed:
+        say(
+            f"{len(result.failed)} run(s) failed. 'protosweep status {result.name}' says why, "
+            f"and 'protosweep retry {result.name}' runs them again."
+        )
+        raise typer.Exit(1)
+    if not result.finished:
+        say("The sweep is not finished: run its command again to go on.")
+
+
+@app.command()
+def demo(overrides: Overrides = None, restart: Restart = False, home: Home = None) -> None:
+    """Run the whole job on a small drawn data set, with no GPU or key."""
+    _finish(api.demo(*overrides or (), home=home, restart=restart))
+
+
+@app.command()
+def sweep(
+    spec: Spec,
+    overrides: Overrides = None,
+    budget: Annotated[str | None, typer.Option(help="Stop after this long, such as 90m or 12h.")] = None,
+    restart: Restart = False,
+    home: Home = None,
+) -> None:
+    """Run or resume a sweep, and print its σ table."""
+    _finish(api.sweep(spec, *overrides or (), *[f"budget={budget}"] * bool(budget), home=home, restart=restart))
+
+
+@app.command()
+def retry(
+    name: Name,
+    runs: Annotated[list[str] | None, typer.Argument(help="Run ids: all by default.")] = None,
+    home: Home = None,
+) -> None:
+    """Run a sweep's failed runs again, and nothing else."""
+    _finish(api.retry(name, *runs or (), home=home))
+
+
+@app.command()
+def plan(spec: Spec, overrides: Overrides = None, form: Format = "text", home: Home = None) -> None:
+    """Check a spec, and say what it would run and cost."""
+    found = api.plan(spec, *overrides or (), home=home)
+    if form == "json":
+        print_json(asdict(found))
+    else:
+        print(f"{found.name}: {found.configurations} configurations, at most {found.runs} runs")
+        print(f"Cache hits: {found.cached}; to train: {found.runs - found.cached}")
+        print(
+            f"LLM calls to come: {'unknown until nothing is missing' if found.missing else f'at least {found.llm_calls}' if found.llm_calls else 0}"
+        )
+        if found.seconds is None:
+            print("Time and disk: unknown until a run of each kind has finished here")
+        elif found.based_on_runs:
+            print(
+                f"Time: about {duration(found.seconds)} of one trial at a time, from {found.based_on_runs} earlier runs"
+            )
+            print(f"Disk: about {size(found.disk_bytes or 0)}")
+        for kind, lines in (("Missing", found.missing), ("Note", found.notes)):
+            for line in lines:
+                print(f"{kind}: {line}")
+    if found.refusal:
+        raise api.InputError(found.refusal)
+
+
+@app.command()
+def run(
+    spec: Spec,
+    overrides: Overrides = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1)] = 0,
+    test: Annotated[bool, typer.Option("--test", help="Score the test split too.")] = False,
+    arm: Annotated[str | None, typer.Option(help="Which arm of a comparison.")] = None,
+    form: Format = "text",
+    home: Home = None,
+) -> None:
+    """Do one run in this process, without Ray."""
+    record = api.run(spec, *overrides or (), seed=seed, test=test, arm=arm, home=home)
+    if form == "json":
+        print_json(asdict(record))
+    else:
+        rows = [[name, f"{value:.4g}"] for name, value in sorted(record.metrics.items())]
+        show([Grid(f"Run {record.id}", ["metric", "value"], rows), *(f"Note: {mark}" for mark in record.marks)])
+
+
+@app.command()
+def describe(
+    spec: Spec,
+    overrides: Overrides = None,
+    export: Annotated[Path | None, typer.Option(help="Copy the bank to this file.")] = None,
+    source: Annotated[Path | None, typer.Option("--import", help="Take the bank's text from this file.")] = None,
+    form: Format = "text",
+    home: Home = None,
+) -> None:
+    """Generate only the text bank, or import or export one."""
+    banks = api.describe(spec, *overrides or (), home=home, export_to=export, import_from=source)
+    if form == "json":
+        print_json({"banks": banks})
+        return
+    for bank in banks:
+        cost = "" if bank["cost"] is None else f", cost {bank['cost']:.4g}"
+        tokens = f"{bank['prompt_tokens']:,} tokens in, {bank['completion_tokens']:,} out"
+        print(
+            f"{bank['path']}\n  {bank['llm']} at temperature {bank['temperature']}: {bank['calls']} calls, {tokens}{cost}"
+        )
+
+
+@app.command()
+def status(
+    name: Annotated[str | None, typer.Argument(help="A sweep: all by default.")] = None,
+    form: Format = "text",
+    home: Home = None,
+) -> None:
+    """Show what is done, running and failed, and why."""
+    found = api.status(name, home=home)
+    if form == "json":
+        print_json(found)
+        return
+    if not found["sweeps"]:
+        print("There is no sweep in this home yet.")
+        return
+    columns = ["name", "done", "running", "waiting", "failed", "pruned"]
+    rows = [
+        [*(str(one[key]) for key in columns), "running" if one["driver_running"] else "idle"] for one in found["sweeps"]
+    ]
+    parts = [Grid("", [*columns, "driver"], rows)]
+    if name and found["runs"]:
+        shown = sorted(found["runs"][::-1], key=lambda run: run["state"] not in ("failed", "running"))[:SHOWN_RUNS]
+        rows = [[str(run[key]) for key in ("id", "phase", "label", "seed", "state", "epochs")] for run in shown]
+        parts.append(
+            Grid(
+                f"{len(shown)} of {len(found['runs'])} runs",
+                ["run", "phase", "configuration", "seed", "state", "epochs"],
+                rows,
+            )
+        )
+    show(parts)
+    failures: dict[str, list[str]] = {}
+    for one in found["runs"]:
+        if one["state"] == "failed":
+            failures.setdefault(one["error"].rstrip() if name else one["error"].strip().splitlines()[-1], []).append(
+                one["id"]
+            )
+    for error, ids in list(failures.items())[:5]:
+        print(f"\nWhy {ids[0]}{f' and {len(ids) - 1} more' * (len(ids) > 1)} failed:\n{error}")

@@ -1,0 +1,92 @@
+"""Commands for MLflow, the home and the machine."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from protosweep import api
+from protosweep.cli.options import Format, Home, print_json, show
+from protosweep.progress import say, size
+from protosweep.reports.document import Grid
+from protosweep.store import Store
+
+app = typer.Typer()
+
+
+@app.command()
+def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000, home: Home = None) -> None:
+    """Serve MLflow's UI on loopback."""
+    from protosweep.platform.tracking import ui_arguments
+
+    store = Store(home)
+    api.sync(home=store.home)
+    arguments = ui_arguments(store, port)
+    say(f"MLflow's UI will be at http://127.0.0.1:{port} in a few seconds. Ctrl-C stops it.")
+    os.chdir(store.home)
+    os.execv(sys.executable, [sys.executable, *arguments])
+
+
+@app.command()
+def sync(
+    name: Annotated[str | None, typer.Argument(help="A sweep: all by default.")] = None, home: Home = None
+) -> None:
+    """Rebuild the MLflow mirror from the store."""
+    print(f"Mirrored: {', '.join(api.sync(name, home=home)) or 'nothing'}")
+
+
+@app.command("home")
+def show_home(form: Format = "text", home: Home = None) -> None:
+    """Show what the home holds."""
+    from protosweep.housekeeping import usage
+
+    found = usage(Store(home))
+    if form == "json":
+        print_json(found)
+        return
+    rows = [[name, size(count), "yes" if name.startswith("cache/") else ""] for name, count in found["bytes"].items()]
+    show(
+        [
+            Grid(
+                f"{found['home']}: {len(found['sweeps'])} sweeps, {found['runs']} runs",
+                ["part", "size", "freed by clean"],
+                rows,
+            )
+        ]
+    )
+
+
+@app.command()
+def clean(
+    checkpoints: Annotated[
+        bool, typer.Option("--checkpoints", help="Also those of unfinished runs, which then start over.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say how much it would free.")] = False,
+    home: Home = None,
+) -> None:
+    """Free the caches. Results, weights, text banks and data stay."""
+    from protosweep import housekeeping
+
+    print(f"{'Would free' if dry_run else 'Freed'} {size(housekeeping.clean(Store(home), checkpoints, dry_run))}")
+
+
+@app.command()
+def doctor(form: Format = "text", home: Home = None) -> None:
+    """Report versions, devices, and what is missing for vLLM."""
+    from protosweep import housekeeping
+
+    found = housekeeping.doctor()
+    if form == "json":
+        print_json(found)
+        return
+    rows = [*map(list, found.pop("versions").items()), ["cores", str(found.pop("cores"))]]
+    show(
+        [
+            Grid(
+                "",
+                ["", ""],
+                rows + [[name.replace("_", " "), "; ".join(values) or "none"] for name, values in found.items()],
+            )
+        ]
+    )

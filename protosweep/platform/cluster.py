@@ -1,0 +1,231 @@
+"""Join the cluster in RAY_ADDRESS, or start a private Ray on loopback, and check that it can do the work."""
+
+import logging
+import os
+import secrets
+import site
+import subprocess
+import sys
+import tempfile
+import uuid
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from protosweep.errors import InputError
+from protosweep.planning import usable_cores
+from protosweep.platform import reaper
+from protosweep.progress import say
+from protosweep.store import Store
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, workers would rebuild the environment
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # a trial that asked for no GPU must not find one
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # Tune's own snapshot grows with every trial, and is never read
+}
+# Ray keeps the first token that a process sees.
+_TOKEN = secrets.token_hex(32)
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name) if value is None else os.environ.update({name: value})
+
+
+class Cluster:
+    """Ray is imported and started by the first `connect`, so a sweep with nothing left to do never pays for it."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.private = False
+        self.connected = False
+        self.scratch = Path()
+        self._exits = ExitStack()
+
+    def close(self) -> None:
+        self._exits.close()
+        self.connected = False
+
+    def connect(self) -> None:
+        if self.connected:
+            return
+        self._exits.enter_context(environment(QUIET))
+        self.scratch = Path(
+            self._exits.enter_context(tempfile.TemporaryDirectory(prefix="ps-", ignore_cleanup_errors=True))
+        )
+        address = os.environ.get("RAY_ADDRESS", "local") or "local"
+        self.private = address == "local" and not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
+        if self.private:
+            self._start_private()
+        else:
+            self._join(address)
+        logging.getLogger("ray").setLevel(logging.CRITICAL)
+        self.connected = True
+
+    def _join(self, address: str) -> None:
+        import ray
+
+        if ray.is_initialized():
+            return
+        if address.startswith(("http", "ray://")):
+            raise InputError(
+                "RAY_ADDRESS is a job or client address: start the sweep with 'ray job submit', or unset it"
+            )
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+            raise InputError(f"cannot join the Ray cluster in RAY_ADDRESS: {str(error).splitlines()[0]}") from None
+        self._exits.callback(ray.shutdown)
+
+    def _start_private(self) -> None:
+        say("Starting a private Ray")
+        command = [sys.executable, "-P", reaper.__file__, str(self.scratch)]
+        watcher = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        self._exits.callback(watcher.communicate)
+        local = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN}
+        self._exits.enter_context(environment(local))
+        import ray
+        from ray._private import ray_constants
+
+        ray_constants.ENABLE_RAY_CLUSTER = False  # in case the caller imported Ray before the variable was set
+        # Ray probes cloud metadata addresses unless this file is in HOME, so its daemons get a HOME of their own.
+        (self.scratch / "ray_bootstrap_config.yaml").write_text("{}")
+        package_root = str(Path(__file__).parents[2])
+        daemons = {
+            "HOME": str(self.scratch),
+            "PYTHONUSERBASE": site.getuserbase(),
+            "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package_root])),
+            "SPT_NOENV": "1",  # or a new process title would erase the mark
+            reaper.MARK: str(self.scratch),
+        }
+        workers = {"env_vars": {"HOME": str(Path.home())}}
+        self._exits.callback(ray.shutdown)
+        with environment(daemons), warnings.catch_warnings(action="ignore"):
+            ray.init(
+                "local",
+                num_cpus=usable_cores(),
+                include_dashboard=False,
+                object_store_memory=256 * 2**20,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+                runtime_env=workers,
+                _temp_dir=str(self.scratch),
+            )
+
+    def nodes(self) -> list[dict[str, float]]:
+        import ray
+
+        self.connect()
+        return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+    def coming_nodes(self) -> list[dict[str, float]]:
+        """The kinds of node that an autoscaler can add. A resource that it does not declare may be there."""
+        import ray
+
+        if self.private:
+            return []
+        config = ray._private.state.state.get_cluster_config()
+        groups = [dict(group.resources) for group in config.node_group_configs if group.max_count] if config else []
+        launched_with = Path.home() / "ray_bootstrap_config.yaml"
+        kinds = (
+            yaml.safe_load(launched_with.read_text()).get("available_node_types", {}) if launched_with.exists() else {}
+        )
+        return groups + [kind.get("resources", {}) for kind in kinds.values() if kind.get("max_workers")]
+
+    def has_gpu(self) -> bool:
+        return any(node.get("GPU") for node in self.nodes() + self.coming_nodes())
+
+    def fit(self, cpu: float, gpu: float, what: str) -> dict[str, float]:
+        """The resources to ask for. An error if no node has them or can come, and a message if one must."""
+
+        def fits(node: Mapping[str, float]) -> bool:
+            return node.get("CPU", 0) >= cpu and node.get("GPU", 0) >= gpu
+
+        nodes = self.nodes()
+        if self.private and cpu > nodes[0]["CPU"]:
+            cpu = nodes[0]["CPU"]
+            say(f"This machine has {cpu:g} cores, so {what} takes that many")
+        if not any(map(fits, nodes)):
+            need = f"{what} needs {cpu:g} CPU and {gpu:g} GPU"
+            if not any(map(fits, self.coming_nodes())):
+                most = ", ".join(f"{max(node.get(kind, 0) for node in nodes):g} {kind}" for kind in ("CPU", "GPU"))
+                raise InputError(f"{need}, and no node has that or can come (the most is {most}): lower 'resources'")
+            say(f"{need}: waiting for the autoscaler to add a node")
+        return {"CPU": cpu, "GPU": gpu}
+
+    def check_nodes(self, paths: Sequence[str]) -> None:
+        """Every node that can work must see this very store, and the data."""
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        self.connect()
+        if self.private:
+            return
+        witness = self.store.home / f".witness-{uuid.uuid4().hex}"
+        witness.touch()
+        nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        look = ray.remote(num_cpus=0)(_unseen)
+        try:
+            places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes]
+            looks = [look.options(scheduling_strategy=place).remote([str(witness), *paths]) for place in places]
+            for node, answer in zip(nodes, looks, strict=True):
+                try:
+                    unseen = ray.get(answer)
+                except (
+                    ray.exceptions.TaskUnschedulableError,
+                    ray.exceptions.WorkerCrashedError,
+                    ray.exceptions.NodeDiedError,
+                ):
+                    continue  # it has just died, and will get no work
+                if unseen:
+                    what = f"the home {self.store.home}" if unseen[0] == str(witness) else unseen[0]
+                    raise InputError(
+                        f"the node {node['NodeManagerAddress']} ({node['NodeID'][:8]}) cannot see {what}: "
+                        "put it on storage that every node mounts at the same path"
+                    )
+        finally:
+            witness.unlink()
+
+    def call(self, function: Callable[..., Any], resources: Mapping[str, float], *arguments: Any) -> Any:
+        """Run on a node with these resources, relaying what it prints. The driver's node may have no GPU."""
+        import ray
+
+        log = self.store.home / f".progress-{uuid.uuid4().hex}"
+        log.touch()
+        remote = ray.remote(num_cpus=resources["CPU"], num_gpus=resources["GPU"], max_calls=1)(_logged)
+        result = remote.remote(str(log), function, *arguments)
+        try:
+            with log.open() as lines:
+                ready = False
+                while not ready:
+                    ready = bool(ray.wait([result], timeout=0.5)[0])
+                    sys.stderr.write(lines.read())
+            return ray.get(result)
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause from None
+        finally:
+            log.unlink()
+
+
+def _unseen(paths: Sequence[str]) -> list[str]:
+    return [path for path in paths if not os.path.exists(path)]
+
+
+def _logged(log: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    with open(log, "a") as file, redirect_stderr(file):
+        return function(*arguments)

@@ -1,0 +1,61 @@
+"""Read results from an MLflow experiment that anyone logged."""
+
+from collections.abc import Sequence
+
+from protosweep.errors import InputError, first_line, listing, unknown
+from protosweep.platform.tracking import MlflowClient, all_runs, without_secrets
+from protosweep.reports.results_file import Result
+
+
+def read_experiment(
+    uri: str, name: str, metrics: Sequence[str], method_key: str, seed_key: str
+) -> tuple[list[Result], list[str]]:
+    """Runs with the seed parameter are results. An unfinished one makes its arm incomplete, unless it was run again."""
+    try:
+        client = MlflowClient(uri)
+        experiment = client.get_experiment_by_name(name)
+        if experiment is None:
+            raise InputError(unknown("experiment", name, [one.name for one in client.search_experiments()]))
+        runs = list(all_runs(client, experiment.experiment_id))[::-1]
+    except InputError:
+        raise
+    except Exception as error:  # of MLflow, its database or the network
+        raise InputError(f"cannot read MLflow: {without_secrets(first_line(error))}") from None
+    results, unfinished = [], {}
+    fingerprints: dict[str, set[str]] = {}
+    for run in runs:
+        fields = run.data.tags | run.data.params
+        # A sweep's search runs chose its winner, so they are no evidence about it.
+        if seed_key not in fields or (
+            "protosweep.key" in fields and (fields["phase"] == "search" or fields.get("superseded") == "True")
+        ):
+            continue
+        method = fields["arm"] if "protosweep.key" in fields and method_key == "method" else fields.get(method_key)
+        if method is None:
+            raise InputError(
+                f"the MLflow run {run.info.run_id} has a {seed_key} and no '{method_key}': name that parameter with --method-key"
+            )
+        finished = run.info.status == "FINISHED"
+        key = fields.get("dataset", ""), method, fields[seed_key]
+        result = Result(
+            *key, run.data.metrics if finished else {}, f"the MLflow run {run.info.run_id}", run.info.run_id
+        )
+        if finished:
+            results.append(result)
+        else:
+            unfinished[key] = result
+        fingerprints.setdefault(result.dataset, set()).update(filter(None, [fields.get("fingerprint.data")]))
+    done = {(result.dataset, result.method, result.seed) for result in results}
+    results += [result for key, result in unfinished.items() if key not in done]
+    if not done:
+        raise InputError(
+            f"no finished run of '{name}' has the parameter '{seed_key}' outside a search: name it with --seed-key"
+        )
+    if mixed := next((found for found in fingerprints.values() if len(found) > 1), None):
+        raise InputError(
+            f"these runs are on different data ({listing(sorted(mixed))}): give each its own 'dataset' tag"
+        )
+    logged = sorted({metric for result in results for metric in result.metrics})
+    for metric in set(metrics) - set(logged):
+        raise InputError(unknown("metric", metric, logged))
+    return results, list(metrics) or [metric for metric in logged if metric.startswith("test")] or logged

@@ -1,0 +1,69 @@
+"""A confirmed winner as an MLflow model. It is saved as code and safetensors, with no pickle."""
+
+import shutil
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import mlflow.pyfunc
+
+from protosweep.environment import versions
+from protosweep.errors import InputError
+from protosweep.ledger import Ledger, Run
+from protosweep.store import Store
+from protosweep.trainables.saved import Query, Saved, copy_model
+from protosweep.trainables.user_code import own_sources, source_root
+from protosweep.trainables.workspace import Workspace
+
+ENTRY_POINT = """import mlflow
+
+from protosweep.platform.model import Predictor
+
+mlflow.models.set_model(Predictor())
+"""
+
+with warnings.catch_warnings(action="ignore"):  # MLflow asks for type hints, from which it would enforce one input type
+
+    class Predictor(mlflow.pyfunc.PythonModel):
+        """Takes image paths, as a list or a frame's first column. Gives each image's best guesses."""
+
+        def load_context(self, context: Any) -> None:
+            folder = Path(context.artifacts["run"])
+            self.saved = Saved.load(folder, [folder / "code"], (context.model_config or {}).get("backbone") or None)
+            self.workspace = Workspace(Store())
+
+        def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
+            paths = model_input.iloc[:, 0] if hasattr(model_input, "iloc") else model_input
+            return self.saved.predict([Path(path).resolve() for path in paths], Query(), self.workspace)
+
+
+def log_model(client: mlflow.MlflowClient, mlflow_run: str, ledger: Ledger, run: Run) -> bool:
+    """False for a method that cannot predict."""
+    assert run.record is not None
+    folders = [Path(folder) for folder in ledger.head["folders"]]
+    try:
+        Saved.load(ledger.store.run_folder(run.id), folders)
+    except InputError:
+        return False
+    with tempfile.TemporaryDirectory() as name, warnings.catch_warnings(action="ignore"):
+        scratch = Path(name)
+        copy_model(ledger.store, run.record, scratch / "run")
+        module, own, _ = run.record.method.partition(":")
+        if own:
+            root = source_root(module, folders)
+            for path in own_sources(module, root).values():
+                (scratch / "run/code" / path.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, scratch / "run/code" / path.relative_to(root))
+        (scratch / "entry.py").write_text(ENTRY_POINT)
+        mlflow.pyfunc.save_model(
+            str(scratch / "model"),
+            python_model=str(scratch / "entry.py"),
+            artifacts={"run": str(scratch / "run")},
+            model_config={"backbone": ""},
+            pip_requirements=[
+                f"{package}=={versions()[package]}" for package in ("torch", "transformers", "open-clip-torch")
+            ],
+        )
+        client.log_artifacts(mlflow_run, str(scratch / "model"), "model")
+    return True

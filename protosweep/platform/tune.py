@@ -1,0 +1,176 @@
+"""Tune places the work: one Tune trial is one (configuration, seed)."""
+
+import json
+import logging
+import os
+import signal
+import time
+import warnings
+from collections.abc import Callable, Generator
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+from ray.tune.search import Searcher
+
+from protosweep.errors import Interrupted
+from protosweep.platform.schedule import Assignment, Schedule
+from protosweep.store import INTERRUPTED, Store
+from protosweep.trainables.runner import Floor, Job, run_epochs, stop_on_signals
+from protosweep.trainables.workspace import Workspace
+
+REPORT_EVERY_SECONDS = 5.0
+RESTARTS = 3
+
+
+def cap_gpu_memory(fraction: float) -> None:
+    """To Ray a fraction is only bookkeeping. This binds torch's allocator, without importing torch."""
+    if 0 < fraction < 1:
+        name = "PYTORCH_ALLOC_CONF" if "PYTORCH_ALLOC_CONF" in os.environ else "PYTORCH_CUDA_ALLOC_CONF"
+        os.environ[name] = ",".join(filter(None, [os.environ.get(name), f"per_process_memory_fraction:{fraction:g}"]))
+
+
+class RunTrainable(tune.Trainable):
+    """Its checkpoints are the store's, so a trial that Tune starts again resumes where it died."""
+
+    epochs: Generator[None, None, None] | None = None
+
+    def setup(self, config: dict[str, Any]) -> None:
+        site = json.loads(config["site"])
+        if not Path(site["stop_file"]).parent.is_dir():
+            raise FileNotFoundError(f"this node cannot see the home {site['home']}")
+        cap_gpu_memory(site["gpu"])
+        self.stop_file = Path(site["stop_file"])
+        self.workspace = Workspace(Store(site["home"]), site["gpu"] > 0, site["threads"])
+        self.workspace.stop_requested = self.stop_file.exists
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.cleanup()
+        fields = json.loads(new_config["job"])
+        if floor := fields["floor"]:
+            fields["floor"] = Floor(floor["metric"], floor["sign"], {int(e): v for e, v in floor["levels"].items()})
+        self.epochs = run_epochs(Job(**fields), self.workspace)
+        self.log = self.workspace.store.run_folder(fields["id"]) / "output.log"
+        return True
+
+    def step(self) -> dict[str, Any]:
+        assert self.epochs is not None
+        until = time.monotonic() + REPORT_EVERY_SECONDS
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with (
+                self.log.open("a", buffering=1) as log,
+                redirect_stdout(log),
+                redirect_stderr(log),
+                stop_on_signals(self.workspace, signal.SIGTERM),
+            ):
+                for _ in self.epochs:
+                    self.workspace.pause_point()
+                    if time.monotonic() > until:
+                        return {"done": False}
+        except Interrupted:
+            self.cleanup()
+            if not self.stop_file.exists():
+                os._exit(128 + signal.SIGTERM)  # the checkpoint is taken: die as asked, and Tune moves the trial
+        return {"done": True}
+
+    def cleanup(self) -> None:
+        if self.epochs is not None:
+            self.epochs.close()
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        """Tune keeps none."""
+
+    def load_checkpoint(self, checkpoint: Any) -> None:
+        """Tune keeps none."""
+
+
+class SeedSearcher(Searcher):
+    """Hands the schedule's runs to Tune. It has no state to restore: resuming is done from the store."""
+
+    def __init__(self, schedule: Schedule, first: Assignment, stopping: Callable[[], bool]) -> None:
+        super().__init__("done", "max")
+        self.schedule, self.stopping = schedule, stopping
+        self.first: Assignment | None = first
+        self.assignments: dict[str, Assignment] = {}
+
+    def suggest(self, trial_id: str) -> Any:
+        if self.stopping():
+            return Searcher.FINISHED
+        assignment, self.first = self.first or self.schedule.next(), None
+        if assignment is None:
+            return None if self.schedule.in_flight else Searcher.FINISHED
+        self.assignments[trial_id] = assignment
+        return {"job": json.dumps(asdict(assignment.job))}
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        if not error:
+            self.ended(trial_id)
+
+    def ended(self, trial_id: str, crash: str | None = None) -> None:
+        assignment, store = self.assignments.pop(trial_id), self.schedule.ledger.store
+        record = store.record(assignment.job.id)
+        unfinished = record is None or record.error == INTERRUPTED or record.state == "running"
+        if unfinished and self.stopping():
+            return
+        if crash and (unfinished or (record and record.state == "done" and not assignment.job.is_met_by(record))):
+            record = record or assignment.job.new_record()
+            record.state, record.error = "done" if record.state == "done" else "failed", crash
+            store.save(record)
+        self.schedule.ended(assignment)
+
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).touch()
+
+
+class _Watcher(tune.Callback):
+    def __init__(self, searcher: SeedSearcher, tick: Callable[[], None]) -> None:
+        self.searcher, self.tick = searcher, tick
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        self.tick()
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        cause = (trial.get_error() and str(trial.get_error()).strip()) or "no cause was recorded"
+        self.searcher.ended(
+            trial.trial_id, f"{cause}\nits worker died {RESTARTS + 1} times: it may have run out of memory"
+        )
+
+
+def run_trials(
+    schedule: Schedule,
+    first: Assignment,
+    resources: dict[str, float],
+    stop_file: Path,
+    tick: Callable[[], None],
+    scratch: Path,
+) -> None:
+    """`tick` is called several times a second, and may create `stop_file`."""
+    searcher = SeedSearcher(schedule, first, stop_file.exists)
+    site = {
+        "home": str(schedule.ledger.store.home),
+        "stop_file": str(stop_file),
+        "gpu": resources["GPU"],
+        "threads": max(int(resources["CPU"]), 1),
+    }
+    for name in ("ray", "ray.tune", "ray.air", "ray.train"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    with warnings.catch_warnings(action="ignore"):
+        tune.run(
+            RunTrainable,
+            name="tune",
+            config={"site": json.dumps(site)},
+            search_alg=searcher,
+            num_samples=-1,
+            resources_per_trial=tune.PlacementGroupFactory([resources]),
+            reuse_actors=True,
+            max_failures=RESTARTS,
+            raise_on_failed_trial=False,
+            storage_path=str(scratch),
+            trial_dirname_creator=lambda trial: trial.trial_id,
+            callbacks=[_Watcher(searcher, tick)],
+            verbose=0,
+        )

@@ -1,0 +1,138 @@
+"""The parts of a report, and how users' text stays text in each format."""
+
+import csv
+import io
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "–": "--",
+    "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$",
+    **{
+        letter: f"$\\{name}$"
+        for letter, name in zip(
+            "Δσγλκμαβτε", ["Delta", "sigma", "gamma", "lambda", "kappa", "mu", "alpha", "beta", "tau", "epsilon"], strict=True
+        )
+    },
+}
+
+
+@dataclass
+class Grid:
+    """A table of plain text. `bold` holds (row, column) places."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    bold: set[tuple[int, int]] = field(default_factory=set)
+    folded: bool = False
+
+
+@dataclass
+class Figure:
+    name: str
+    caption: str
+    svg: str
+
+
+@dataclass
+class Listing:
+    text: str
+
+
+Part = str | Grid | Figure | Listing
+
+
+@dataclass
+class Section:
+    title: str
+    parts: list[Part]
+
+
+def latex_text(text: str) -> str:
+    return "".join(LATEX.get(character, character) for character in " ".join(text.split()))
+
+
+def markdown_text(text: str) -> str:
+    escaped = re.sub(r"([\\`*_\[\]|~$#!])", r"\\\1", " ".join(text.split()))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    """A spreadsheet would run a text cell that starts like a formula, so such a cell gets an apostrophe."""
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    for row in rows:
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell for cell in row
+        )
+    return out.getvalue()
+
+
+def _cells(grid: Grid, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+    return [
+        [bold % escape(cell) if (r, c) in grid.bold else escape(cell) for c, cell in enumerate(row)]
+        for r, row in enumerate(grid.rows)
+    ]
+
+
+def markdown_grid(grid: Grid) -> str:
+    lines = [list(map(markdown_text, grid.header)), ["---"] * len(grid.header), *_cells(grid, markdown_text, "**%s**")]
+    title = f"**{markdown_text(grid.title)}**\n\n" if grid.title else ""
+    return title + "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def latex_rows(grid: Grid) -> list[str]:
+    return [" & ".join(row) + r" \\" for row in _cells(grid, latex_text, r"{\bfseries\boldmath %s}")]
+
+
+def markdown_part(part: Part) -> str:
+    if isinstance(part, Grid):
+        return markdown_grid(part)
+    if isinstance(part, Figure):
+        return f"![{markdown_text(part.caption)}](figures/{part.name}.svg)\n\n{markdown_text(part.caption)}"
+    if isinstance(part, Listing):
+        return "\n".join(f"    {line}" for line in part.text.splitlines())
+    return markdown_text(part)
+
+
+def terminal_text(parts: Iterable[Part]) -> str:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    def plain(text: str, style: str = "") -> Text:
+        return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text), style=style)
+
+    out = io.StringIO()
+    terminal = sys.stdout.isatty()
+    console = Console(file=out, width=shutil.get_terminal_size().columns if terminal else 1000, force_terminal=terminal)
+    for part in parts:
+        if isinstance(part, str):
+            console.print(plain(part))
+        elif isinstance(part, Grid):
+            table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+            for name in part.header:
+                table.add_column(plain(name), overflow="fold")
+            for r, row in enumerate(part.rows):
+                table.add_row(*(plain(cell, "bold" * ((r, c) in part.bold)) for c, cell in enumerate(row)))
+            if part.title:
+                console.print(plain(part.title, "bold"))
+            console.print(table, "")
+    return "\n".join(line.rstrip() for line in out.getvalue().rstrip().splitlines())

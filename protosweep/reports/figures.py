@@ -1,0 +1,144 @@
+"""The report's figures, as SVG."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Canvas
+
+from protosweep.reports.document import Figure
+from protosweep.reports.sigma import Row
+
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b5b95", "#555555"]
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a name may hold dollar signs
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "svg.hashsalt": "protosweep",
+    "legend.frameon": False,
+}
+
+
+def draw(name: str, caption: str, paint: Callable[[Axes], object], height: float = 2.7) -> Figure:
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):  # glyphs that the font lacks
+        canvas = Canvas(figsize=(4.6, height), layout="constrained")
+        paint(canvas.subplots())
+        out = io.StringIO()
+        canvas.savefig(out, format="svg", metadata={"Date": None, "Creator": None})
+    return Figure(name, caption, out.getvalue())
+
+
+def _short(label: str) -> str:
+    return textwrap.fill(label[:60], 26)
+
+
+def _legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
+    # Given outright, as matplotlib would hide a label that starts with an underscore.
+    axes.legend(handles, [_short(label) for label in labels], fontsize=7, loc="center left", bbox_to_anchor=(1, 0.5))
+
+
+def seed_dots(axes: Axes, rows: Sequence[Row]) -> None:
+    for place, row in enumerate(rows):
+        values = list(row.cell.values.values())
+        spread = np.linspace(-0.14, 0.14, len(values)) if len(values) > 1 else 0
+        axes.scatter(
+            values,
+            place + np.zeros(len(values)) + spread,
+            s=16,
+            color=COLOURS[-1 if row.is_baseline else 0],
+            alpha=0.7,
+            lw=0,
+        )
+        if row.summary:
+            axes.plot(row.summary.interval or (), [place + 0.3] * len(row.summary.interval or ()), color="black", lw=1)
+            axes.plot(row.summary.mean, place + 0.3, "D", color="black", ms=3.5)
+    axes.set_yticks(range(len(rows)), [_short(row.cell.method) for row in rows])
+    axes.set_ylim(len(rows) - 0.4, -0.5)
+    axes.set_xlabel(rows[0].cell.metric)
+
+
+def sensitivity(axes: Axes, key: str, metric: str, points: Sequence[tuple[Any, Sequence[float]]], log: bool) -> None:
+    """Each point is a setting's value and one configuration's seeds."""
+    numbers = sorted({value for value, _ in points if isinstance(value, int | float) and not isinstance(value, bool)})
+    words = [str(value) for value, _ in points if value not in numbers or isinstance(value, bool)]
+    labels = list(dict.fromkeys([*map(str, numbers), *words])) if words else []
+    by_place: dict[float, list[float]] = {}
+    for value, seeds in points:
+        by_place.setdefault(labels.index(str(value)) if labels else value, []).extend(seeds)
+    places = sorted(by_place)
+    means, spreads = (np.array([measure(by_place[place]) for place in places]) for measure in (np.mean, _sd))
+    axes.fill_between(places, means - spreads, means + spreads, alpha=0.2, lw=0)
+    axes.plot(places, means, marker="o" if len(places) < 40 else "", ms=3)
+    axes.plot(
+        [p for p in places for _ in by_place[p]],
+        [v for p in places for v in by_place[p]],
+        ".",
+        color=COLOURS[-1],
+        ms=2.5,
+        alpha=0.6,
+    )
+    if labels:
+        axes.set_xticks(range(len(labels)), [_short(label) for label in labels])
+    elif log and places[0] > 0:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
+    axes.set(xlabel=key, ylabel=metric)
+
+
+def _sd(values: Sequence[float]) -> float:
+    return float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
+
+
+def lines(axes: Axes, series: Mapping[str, tuple[Any, Any]], x: str, y: str) -> None:
+    handles = [
+        axes.plot(*points, lw=1.4, ls=["-", "--", ":"][index // len(COLOURS) % 3])[0]
+        for index, points in enumerate(series.values())
+    ]
+    if all(float(value).is_integer() for points in series.values() for value in points[0]):
+        axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    axes.set(xlabel=x, ylabel=y)
+    _legend(axes, handles, list(series))
+
+
+def bars(axes: Axes, values: Mapping[str, float], x: str) -> None:
+    axes.barh(range(len(values)), list(values.values()))
+    axes.set_yticks(range(len(values)), [_short(label) for label in values])
+    axes.invert_yaxis()
+    axes.set_xlabel(x)
+
+
+def budget_histogram(axes: Axes, attrs: np.ndarray, objs: np.ndarray) -> None:
+    ks = np.arange(1, max(attrs.max(), objs.max()) + 1)
+    handles = [axes.bar(ks + shift, (own[:, None] == ks).sum(0), 0.4) for own, shift in ((attrs, -0.2), (objs, 0.2))]
+    axes.set(xlabel="K*", ylabel="primitives", xticks=ks)
+    _legend(axes, handles, ["attributes", "objects"])
+
+
+def embedding(axes: Axes, groups: Mapping[str, np.ndarray]) -> None:
+    from sklearn.manifold import TSNE
+
+    points = np.concatenate(list(groups.values()))
+    flat = TSNE(
+        perplexity=min(30, (len(points) - 1) / 3),
+        metric="cosine",
+        init="random",
+        random_state=0,
+        max_iter=500,
+        method="exact",
+    ).fit_transform(points)
+    looks: list[dict[str, Any]] = [
+        {"s": 8, "color": "#999999"},
+        {"s": 90, "marker": "*"},
+        {"s": 40, "facecolors": "none", "edgecolors": COLOURS[1]},
+    ]
+    parts = np.split(flat, np.cumsum([len(group) for group in groups.values()])[:-1])
+    _legend(axes, [axes.scatter(*part.T, **look) for part, look in zip(parts, looks, strict=False)], list(groups))
+    axes.set(xticks=[], yticks=[])

@@ -1,0 +1,141 @@
+"""The σ table for the terminal, Markdown, LaTeX, CSV and JSON."""
+
+import json
+import math
+from typing import Any
+
+from protosweep.reports import document
+from protosweep.reports.document import Grid, Part, latex_text
+from protosweep.reports.sigma import Row, SigmaTable, number, p_value
+from protosweep.reports.stats import Interval, Summary
+
+BRIEF = ("method", "n", "mean ± sd", "Δ", "Δ/σ", "p", "Holm p")
+LEGEND = (
+    "Δ is the arm minus the baseline, and Δ/σ is Δ over the baseline's sd: an effect size, not a test. "
+    "p is a two-sided t test, paired when the seeds are the same, else Welch's. Holm p is corrected over the table. "
+    "Bold marks the arms that cannot be told from the best."
+)
+
+
+def mean_and_sd(summary: Summary | None) -> str:
+    if summary is None:
+        return "incomplete"
+    mean = number(summary.mean, summary.sd)
+    return mean if summary.sd is None else f"{mean} ± {number(summary.sd)}"
+
+
+def _interval(interval: Interval | None) -> str:
+    if interval is None:
+        return "–"
+    return "[{}, {}]".format(*(number(end, interval[1] - interval[0]) for end in interval))
+
+
+def _texts(row: Row) -> dict[str, str]:
+    test, summary = row.test, row.summary
+    texts = {
+        "method": row.cell.method,
+        "n": str(len(row.cell.values)),
+        "mean ± sd": mean_and_sd(summary),
+        "95% interval": _interval(summary.interval if summary else None),
+    }
+    if row.is_baseline:
+        texts["Δ"] = "baseline"
+    if test:
+        found = test.difference
+        texts |= {
+            "Δ": number(found.delta, signed=True),
+            "Δ interval": _interval(found.interval),
+            "Δ/σ": "–" if found.delta_sigma is None else f"{found.delta_sigma:+.1f}",
+            "p": p_value(found.p),
+            "Holm p": p_value(test.p_holm),
+            "P(A > B)": f"{found.superiority:.2f}",
+        }
+        if test.image_interval:
+            texts |= {"Δ interval, images": _interval(test.image_interval), "p, images": p_value(test.image_p)}
+    return texts
+
+
+def block_title(row: Row) -> str:
+    return f"{row.cell.dataset}{': ' * bool(row.cell.dataset)}{row.cell.metric} {'↑' if row.sign > 0 else '↓'}"
+
+
+def grids(table: SigmaTable, brief: bool = False) -> list[Grid]:
+    texts = {id(row): _texts(row) for row in table.rows}
+    columns = list(max(texts.values(), key=len, default=()))
+    columns = [column for column in columns if not brief or column in BRIEF or column == "p, images"]
+    return [
+        Grid(
+            block_title(rows[0]),
+            columns,
+            [[texts[id(row)].get(column, "") for column in columns] for row in rows],
+            {(index, 2) for index, row in enumerate(rows) if row.bold},
+        )
+        for rows in table.blocks().values()
+    ]
+
+
+def records(table: SigmaTable) -> list[dict[str, Any]]:
+    found = []
+    for row in table.rows:
+        cell, summary, test = row.cell, row.summary, row.test
+        change = test.difference if test else None
+        record = {"dataset": cell.dataset, "metric": cell.metric, "method": cell.method, "n": len(cell.values)}
+        record |= {name: getattr(summary, name, None) for name in ("mean", "sd")}
+        record |= {name: getattr(change, name, None) for name in ("delta", "delta_sigma", "p")}
+        record |= {"p_holm": test and test.p_holm, "test": change and ("paired t" if change.paired else "Welch")}
+        intervals = {
+            "mean": summary and summary.interval,
+            "delta": change and change.interval,
+            "images": test and test.image_interval,
+        }
+        for name, interval in intervals.items():
+            record |= zip((f"{name}_low", f"{name}_high"), interval or (None, None), strict=True)
+        record |= {
+            "p_images": test and test.image_p,
+            "superiority": change and change.superiority,
+            "seeds_needed": change and change.seeds_needed,
+            "verdict": row.outcome or ("baseline" if row.is_baseline else None) if summary else "incomplete",
+            "bold": row.bold,
+            "seeds": list(cell.values),
+            "values": [value if math.isfinite(value) else None for value in cell.values.values()],
+            "run_ids": cell.run_ids,
+        }
+        found.append(record)
+    return found
+
+
+def as_csv(table: SigmaTable) -> str:
+    rows = [record | {"notes": " ".join(table.notes)} for record in records(table)]
+    header = list(rows[0]) if rows else ["dataset", "metric", "method", "n", "mean", "sd", "delta", "delta_sigma", "p"]
+    return document.csv_text(
+        [header, *([json.dumps(v) if isinstance(v, list) else v for v in row.values()] for row in rows)]
+    )
+
+
+def as_latex(table: SigmaTable) -> str:
+    blocks = grids(table, brief=True)
+    header = blocks[0].header if blocks else list(BRIEF[:3])
+    lines = [r"% Needs \usepackage{booktabs}", r"\begin{table}", r"\centering\small"]
+    lines += [
+        rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
+        r"\toprule",
+        " & ".join(map(latex_text, header)) + r" \\",
+    ]
+    for grid in blocks:
+        lines += [r"\midrule", rf"\multicolumn{{{len(header)}}}{{l}}{{\emph{{{latex_text(grid.title)}}}}} \\"]
+        lines += document.latex_rows(grid)
+    caption = latex_text(" ".join([table.headline(), LEGEND, *table.notes]))
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}", ""])
+
+
+def render(table: SigmaTable, form: str = "text") -> str:
+    """`form` is text, markdown, latex, csv or json."""
+    if form == "json":
+        return json.dumps({"rows": records(table), "verdicts": table.verdicts(), "notes": table.notes}, indent=1)
+    if form in ("csv", "latex"):
+        return (as_csv if form == "csv" else as_latex)(table).rstrip("\n")
+    parts: list[Part] = [*grids(table, brief=form == "text"), *(table.verdicts() or [table.headline()])]
+    parts += [f"Note: {note}" for note in table.notes]
+    if form == "markdown":
+        return "\n\n".join(map(document.markdown_part, [*parts, LEGEND]))
+    return document.terminal_text(parts)

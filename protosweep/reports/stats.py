@@ -1,0 +1,124 @@
+"""Seed statistics as pure functions."""
+
+import bisect
+import math
+import statistics
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+LEVEL = 0.05
+POWER = 0.8
+MOST_SEEDS = 10_000
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """With one value there is no sd and no interval."""
+
+    n: int
+    mean: float
+    sd: float | None
+    interval: Interval | None
+
+
+def summarise(values: Sequence[float]) -> Summary:
+    n, mean = len(values), statistics.mean(values)
+    if n == 1:
+        return Summary(n, mean, None, None)
+    sd = statistics.stdev(values)  # exact arithmetic: equal values give 0, not 1e-16
+    half = float(special.stdtrit(n - 1, 1 - LEVEL / 2)) * sd / math.sqrt(n)
+    return Summary(n, mean, sd, (mean - half, mean + half))
+
+
+@dataclass(frozen=True)
+class Difference:
+    """An arm minus its baseline. None stands for what is undefined."""
+
+    delta: float
+    delta_sigma: float | None
+    paired: bool
+    superiority: float  # P(a run of the arm > a run of the baseline), with ties as a half
+    t: float | None = None
+    p: float | None = None
+    interval: Interval | None = None
+    seeds_needed: int | None = None
+
+
+def difference(arm: Mapping[Any, float], baseline: Mapping[Any, float]) -> Difference:
+    """Values by seed. A paired t test when the seeds are the same, else Welch's."""
+    paired = arm.keys() == baseline.keys()
+    a, b = [arm[seed] for seed in (baseline if paired else arm)], list(baseline.values())
+    one, other = summarise(a), summarise(b)
+    delta = one.mean - other.mean
+    superiority = float(np.mean(np.sign(np.subtract.outer(a, b))) + 1) / 2
+    known = delta, delta / other.sd if other.sd else None, paired, superiority
+    if one.sd is None or other.sd is None or one.sd == other.sd == 0:
+        return Difference(*known)
+    if a == b:
+        return Difference(*known, 0.0, 1.0, (0.0, 0.0))
+    with warnings.catch_warnings(action="ignore"):  # differences that are nearly constant
+        result = stats.ttest_rel(a, b) if paired else stats.ttest_ind(a, b, equal_var=False)
+        low, high = np.nan_to_num(result.confidence_interval(1 - LEVEL), nan=delta)
+    noise = statistics.stdev(np.subtract(a, b).tolist()) if paired else math.hypot(one.sd, other.sd)
+    needed = seeds_needed(abs(delta) / noise, paired) if noise else 2
+    return Difference(*known, float(result.statistic), float(result.pvalue), (float(low), float(high)), needed)
+
+
+def seeds_needed(effect: float, paired: bool) -> int | None:
+    """Seeds an arm for 80% power, where `effect` is the difference over the sd of one pair's difference."""
+
+    def enough(n: int) -> bool:
+        freedom = (n - 1) * (1 if paired else 2)
+        critical, shift = stats.t.isf(LEVEL / 2, freedom), effect * math.sqrt(n)
+        return bool(
+            shift > 100 or stats.nct.sf(critical, freedom, shift) + stats.nct.sf(critical, freedom, -shift) >= POWER
+        )
+
+    found = 2 + bisect.bisect_left(range(2, MOST_SEEDS + 1), True, key=enough)
+    return found if found <= MOST_SEEDS else None
+
+
+def holm(p_values: Mapping[Any, float]) -> dict[Hashable, float]:
+    adjusted, floor = {}, 0.0
+    for rank, (key, p) in enumerate(sorted(p_values.items(), key=lambda item: item[1])):
+        adjusted[key] = floor = max(floor, min(1.0, (len(p_values) - rank) * p))
+    return adjusted
+
+
+def paired_bootstrap(arm: np.ndarray, baseline: np.ndarray, resamples: int = 9999) -> tuple[Interval, float]:
+    """An interval and a two-sided p for the mean difference of per-image scores."""
+    differences = arm - baseline
+    if np.ptp(differences) == 0:
+        return (float(differences[0]),) * 2, 1.0 if differences[0] == 0 else min(2 * 0.5 ** len(arm), 1.0)
+    result = stats.bootstrap(
+        (differences,), np.mean, n_resamples=resamples, batch=max(10**7 // len(arm), 1), method="percentile", rng=0
+    )
+    means = result.bootstrap_distribution
+    tail = (min((means <= 0).sum(), (means >= 0).sum()) + 1) / (resamples + 1)
+    return (float(result.confidence_interval.low), float(result.confidence_interval.high)), min(float(2 * tail), 1.0)
+
+
+def expected_best(values: Sequence[float], n: int) -> float:
+    """The unbiased estimate of the best of n random configurations: the mean maximum over subsets."""
+    total = len(values)
+    ranks = np.arange(total, n - 1, -1)
+    # C(rank - 1, n - 1) / C(total, n), from the top rank down
+    weights = n / total * np.cumprod([1.0, *((ranks[:-1] - n) / (ranks[:-1] - 1))])
+    return float(weights @ np.sort(values)[::-1][: len(ranks)])
+
+
+def expected_luck(n: int) -> float:
+    """How many sd too good the best of n equal configurations looks."""
+    z = np.linspace(-8, 8, 4001)
+    return float(np.trapezoid(z * n * stats.norm.pdf(z) * stats.norm.cdf(z) ** (n - 1), z))
+
+
+def sd_interval(sd: float, n: int) -> Interval:
+    high, low = stats.chi2.ppf([1 - LEVEL / 2, LEVEL / 2], n - 1)
+    return sd * math.sqrt((n - 1) / high), sd * math.sqrt((n - 1) / low)

@@ -1,0 +1,155 @@
+"""Assemble a sweep's report and write it in every format."""
+
+import base64
+import functools
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import jinja2
+import yaml
+
+from protosweep.files import write_text
+from protosweep.ledger import Ledger
+from protosweep.reports import diagnostics, document, figures, formats, search_view
+from protosweep.reports.document import Figure, Grid, Listing, Part, Section
+from protosweep.reports.published import published_parts
+from protosweep.reports.results import SweepResults
+from protosweep.reports.sigma import SigmaTable, number
+
+MOST_DOT_PLOTS = 16
+
+
+def _table_parts(table: SigmaTable) -> Iterator[Part]:
+    yield from formats.grids(table)
+    yield formats.LEGEND
+    for index, rows in enumerate(list(table.blocks().values())[:MOST_DOT_PLOTS]):
+        caption = f"{formats.block_title(rows[0])} Each dot is a seed. Under them are the mean and its 95% interval."
+        yield figures.draw(
+            f"seeds-{index}", caption, functools.partial(figures.seed_dots, rows=rows), 0.9 + 0.42 * len(rows)
+        )
+
+
+def _other_metrics(results: SweepResults) -> Iterator[Part]:
+    names = [f"test/{world}/{name}" for world in ("closed", "open") for name in ("seen", "unseen", "hm", "auc")]
+    yield from diagnostics.metric_grid(results, "All test figures, untested", {name: name[5:] for name in names})
+
+
+def _rerun_parts(results: SweepResults) -> Iterator[Part]:
+    ledger = results.ledger
+    yield "Save this as spec.yaml, and run: protosweep sweep spec.yaml"
+    yield Listing(yaml.safe_dump(ledger.spec, sort_keys=False, allow_unicode=True, default_flow_style=None))
+    facts: dict[str, dict[str, None]] = {}
+    for record in (run.record for run in results.all_runs if run.record and run.state == "done"):
+        own = {f"{key} fingerprint": value for key, value in record.inputs.items()} | record.environment
+        for key, value in (own | {f"{record.method} version": record.version}).items():
+            facts.setdefault(key, {})[value] = None
+    yield Grid(
+        "Inputs and environment",
+        ["", "value"],
+        [[key, ", ".join(list(values)[:6])] for key, values in facts.items()],
+        folded=True,
+    )
+    rows = [
+        [cell.dataset, cell.metric, cell.method, seed, number(value, 0.001), run_id]
+        for cell in (row.cell for row in results.table.rows)
+        for (seed, value), run_id in zip(cell.values.items(), cell.run_ids, strict=True)
+    ]
+    yield Grid("The runs behind each cell", ["data set", "metric", "arm", "seed", "value", "run id"], rows, folded=True)
+
+
+def sections(results: SweepResults) -> list[Section]:
+    table = results.table
+    parts = {
+        "The σ table": [*_table_parts(table), *search_view.arm_curves(results), *_other_metrics(results)],
+        "The search": search_view.search_parts(results),
+        "Sources of variance": search_view.variance_parts(results),
+        "Published against measured": published_parts(results),
+        "Diagnostics": diagnostics.diagnostic_parts(results),
+        "Cost": search_view.cost_parts(results),
+        "To rerun this": _rerun_parts(results),
+    }
+    return [section for title, own in parts.items() if (section := Section(title, list(own))).parts]
+
+
+def html_page(name: str, about: str, table: SigmaTable, body: list[Section]) -> str:
+    pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True)
+    pages.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
+    pages.filters["by_kind"] = lambda parts: [
+        (kind, list(group)) for kind, group in itertools.groupby(parts, key=lambda part: type(part).__name__)
+    ]
+    return pages.get_template("page.html").render(name=name, about=about, table=table, sections=body)
+
+
+def table_page(name: str, table: SigmaTable) -> str:
+    return html_page(name, "", table, [Section("The σ table", list(_table_parts(table)))])
+
+
+def _markdown(name: str, table: SigmaTable, body: list[Section]) -> str:
+    text = document.markdown_text
+    blocks = [f"# {text(name)}", f"**{text(table.headline())}**"]
+    blocks += ["\n".join(f"- {text(line)}" for line in lines) for lines in (table.verdicts() + table.notes,)]
+    for section in body:
+        blocks += [f"## {section.title}", *map(document.markdown_part, section.parts)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _runs_csv(results: SweepResults) -> str:
+    runs = results.all_runs
+    settings = list(dict.fromkeys(key for run in runs for key in run.entry.params))
+    metrics = sorted({name for run in runs for name in run.metrics})
+    header = [
+        "run_id",
+        "phase",
+        "dataset",
+        "arm",
+        "method",
+        "seed",
+        "state",
+        "seconds",
+        *(f"params.{key}" for key in settings),
+        *metrics,
+    ]
+    rows: list[list[object]] = [list(header)]
+    for run in runs:
+        entry, seconds = run.entry, run.record and round(run.record.seconds, 3)
+        params = [
+            json.dumps(value) if isinstance(value, list | dict) else value for value in map(entry.params.get, settings)
+        ]
+        rows.append(
+            [
+                run.id,
+                entry.phase,
+                entry.dataset,
+                entry.label,
+                entry.method,
+                run.seed,
+                run.state,
+                seconds,
+                *params,
+                *map(run.metrics.get, metrics),
+            ]
+        )
+    return document.csv_text(rows)
+
+
+def write_report(ledger: Ledger) -> SweepResults:
+    results = SweepResults(ledger)
+    table, body = results.table, sections(results)
+    files = {
+        "report.html": html_page(ledger.name, ledger.spec.get("about", ""), table, body),
+        "report.md": _markdown(ledger.name, table, body),
+        "sigma.tex": formats.as_latex(table),
+        "sigma.csv": formats.as_csv(table),
+        "runs.csv": _runs_csv(results),
+    }
+    files |= {
+        f"figures/{part.name}.svg": part.svg for section in body for part in section.parts if isinstance(part, Figure)
+    }
+    folder = ledger.folder / "report"
+    for name, text in files.items():
+        write_text(folder / name, text)
+    for stale in set(folder.glob("figures/*.svg")) - {folder / name for name in files}:
+        stale.unlink(missing_ok=True)
+    return results
