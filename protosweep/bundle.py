@@ -199,6 +199,7 @@ def _verify(
         raise InputError(
             f"the bundle has no text for {listing(subject.name for subject in job.shortfalls(home))}: is this the same data?"
         )
+    arm.settings.warm(old["seed"], old["phase"] != "search", plan.workspace)
     new = runner.run(plan.job(arm, old["seed"], test=old["phase"] != "search"), plan.workspace)
     if new.error:
         raise WorkError(f"the rerun failed:\n{new.error}")

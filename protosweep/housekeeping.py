@@ -32,7 +32,10 @@ def clean(store: Store, checkpoints: bool, dry_run: bool) -> int:
         if is_held(FileLock(lock)):
             raise InputError(f"work is under way in this home ({lock.stem}): clean it when that has ended")
     doomed = [path for folder in ("runs", "sweeps", "banks") for path in (store.home / folder).rglob(".*.tmp")]
-    doomed += [*store.home.glob("cache/*"), *store.home.glob(".progress-*"), *store.home.glob(".witness-*")]
+    doomed += [
+        *store.home.glob("cache/*"),
+        *(path for kind in ("progress", "witness", "starts") for path in store.home.glob(f".{kind}-*")),
+    ]
     for run_id in store.run_ids() if checkpoints else ():
         record = store.record(run_id)
         if record is None or record.state != "done":

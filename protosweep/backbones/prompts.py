@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from protosweep.backbones.base import Backbone
 
 ROW_TOKENS = 128
+PLACEHOLDER = "the"  # one piece in every vocabulary: SigLIP spells "a" with two
 Prompt = tuple[int, ...]
 
 
@@ -44,8 +45,8 @@ class _Padded:
 
     def __init__(self, backbone: Backbone, prompts: Sequence[Prompt]) -> None:
         self.backbone = backbone
-        (placeholder,) = backbone.pieces("a")
-        self.ids = backbone.tokenize([" ".join("a" * len(prompt)) for prompt in prompts])
+        (placeholder,) = backbone.pieces(PLACEHOLDER)
+        self.ids = backbone.tokenize([" ".join([PLACEHOLDER] * len(prompt)) for prompt in prompts])
         soft = self.ids == placeholder
         entries = torch.zeros_like(self.ids)
         for row, prompt in enumerate(prompts):

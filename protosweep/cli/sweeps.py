@@ -150,7 +150,9 @@ def status(
     ]
     parts = [Grid("", [*columns, "driver"], rows)]
     if name and found["runs"]:
-        shown = sorted(found["runs"][::-1], key=lambda run: run["state"] not in ("failed", "running"))[:SHOWN_RUNS]
+        shown = sorted(found["runs"], key=lambda run: (run["state"] not in ("failed", "running"), run["phase"]))[
+            :SHOWN_RUNS
+        ]
         rows = [[str(run[key]) for key in ("id", "phase", "label", "seed", "state", "epochs")] for run in shown]
         parts.append(
             Grid(

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from importlib import resources
 
 from protosweep.data.dataset import Dataset
 
@@ -68,13 +69,15 @@ def how_to_get(name: str) -> str:
     return f": put the data set there, with {CLASSIFICATION[name].layout}" if name in CLASSIFICATION else ""
 
 
-def imagenet_classes(subset: str = "imagenet-1k") -> dict[str, str]:
-    """WordNet id to name, for imagenet-1k, imagenet-a or imagenet-r."""
+def imagenet_classes(subset: str = "imagenet") -> dict[str, str]:
+    """WordNet id to name, for imagenet, imagenet-a or imagenet-r, from the lists that timm and open_clip ship."""
     from open_clip import IMAGENET_CLASSNAMES
-    from timm.data import ImageNetInfo
 
-    names = dict(zip(ImageNetInfo("imagenet-1k").label_names(), IMAGENET_CLASSNAMES, strict=True))
-    return {wordnet_id: names[wordnet_id] for wordnet_id in ImageNetInfo(subset).label_names()}
+    def ids(name: str) -> list[str]:
+        return (resources.files("timm.data") / "_info" / f"{name.replace('-', '_')}_synsets.txt").read_text().split()
+
+    names = dict(zip(ids("imagenet"), IMAGENET_CLASSNAMES, strict=True))
+    return {wordnet_id: names[wordnet_id] for wordnet_id in ids(subset)}
 
 
 def recognised(dataset: Dataset) -> Dataset:

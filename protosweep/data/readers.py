@@ -18,7 +18,11 @@ METADATA = f"metadata_{PAIR_FOLDER}.t7"
 TABLE_NAMES = ("labels.csv", "labels.tsv", "labels.xlsx")
 SPLIT_NAMES = {
     **{split: split for split in SPLITS},
-    "training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test",
+    "training": "train",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+    "testing": "test",
 }
 CARVED_SHARE = 0.2
 

@@ -18,7 +18,7 @@ from protosweep.progress import progress
 from protosweep.store import Store
 
 PATIENCE = 4  # a subject may take this many times the calls that a perfect model would need, plus as many
-FILTER_ROUNDS = 4
+FILTER_ROUNDS = 6
 
 
 @dataclass(frozen=True)
@@ -215,17 +215,20 @@ def _tasks(jobs: Sequence[TextJob], banks: dict[str, TextBank], store: Store) ->
             lines = _stored(banks[path], subject)
             fresh = Task(path, job.recipe, subject, lines, 0, asked[subject.kind, subject.name])
             task = tasks.setdefault((path, subject), fresh)
-            # Ask for enough to make up for the share that the filter has been dropping.
-            kept_share = max((job.count - short + 1) / (len(lines) + 1), 0.25)
-            task.wanted = max(task.wanted, len(lines) + math.ceil(short / kept_share))
+            # A filter drops more as it has more to compare with, so ask for more than it has dropped so far.
+            kept_share = max((job.count - short + 1) / (len(lines) + 1), 0.4)
+            task.wanted = max(task.wanted, len(lines) + math.ceil(short / kept_share**2))
     return list(tasks.values())
 
 
 def _shortfall_message(job: TextJob, short: dict[Subject, int], store: Store) -> str:
     names = listing(f"{subject.kind} '{subject.name}' ({job.count - lack})" for subject, lack in short.items())
     errors = [reply["error"] for reply in job.bank(store).replies if reply.get("error")]
-    cause = f" The first error was: {errors[0]}." if errors else " A small model does better with 'style: sample'."
+    advice = (
+        "A small model does better with 'style: sample'" if job.recipe.per_reply > 1 else "Try a higher temperature"
+    )
+    cause = f"The first error was: {errors[0]}" if errors else advice
     return (
-        f"{job.source()['llm']} gave fewer than {job.count} distinct usable lines for {names}.{cause} "
+        f"{job.source()['llm']} gave fewer than {job.count} distinct usable lines for {names}. {cause}. "
         f"What it gave is kept in {job.path(store)}: run again to top up, or add lines there"
     )

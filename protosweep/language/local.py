@@ -49,20 +49,20 @@ class VllmEngine:
 class TransformersEngine:
     """Batched sampling in which each request has its own seed, and leaves the batch when it ends."""
 
-    def __init__(self, folder: Path, batch_size: int = 32) -> None:
+    def __init__(self, folder: Path, batch_size: int = 64, dtype: str | None = None) -> None:
         import torch
         import transformers
 
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        device, dtype = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
+        device, usual = ("cuda", "bfloat16") if torch.cuda.is_available() else ("cpu", "float32")
         self.batch_size = batch_size
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder, trust_remote_code=False, padding_side="left"
         )
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
         self.model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, trust_remote_code=False, dtype=dtype
+            folder, trust_remote_code=False, dtype=dtype or usual
         )
         self.model.to(device).eval()
         ends = self.model.generation_config.eos_token_id
@@ -76,28 +76,33 @@ class TransformersEngine:
         import torch
 
         prompts = [_chat_ids(self.tokenizer, request) for request in requests]
-        padded = self.tokenizer.pad({"input_ids": prompts}, return_tensors="pt").to(self.model.device)
+        # Samples for one subject share their prompt, which is read once.
+        different = list(dict.fromkeys(map(tuple, prompts)))
+        rows = [different.index(tuple(prompt)) for prompt in prompts]
+        padded = self.tokenizer.pad({"input_ids": list(map(list, different))}, return_tensors="pt").to(
+            self.model.device
+        )
         ids, mask, cache = padded["input_ids"], padded["attention_mask"], None
         generators = [torch.Generator(ids.device).manual_seed(request.seed) for request in requests]
         tokens: list[list[int]] = [[] for _ in requests]
         replies: dict[int, Reply] = {}
-        running = list(range(len(requests)))
+        row_of = dict(enumerate(rows))
         with torch.inference_mode():
-            while running:
+            while row_of:
                 positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-                output = self.model(ids, mask, positions, past_key_values=cache, use_cache=True, logits_to_keep=1)
-                for index, logits in zip(running, output.logits[:, -1].float(), strict=True):
+                output = self.model(ids, mask, positions, cache=cache, use_cache=True, logits_to_keep=1)
+                for index, row in row_of.items():
                     request = requests[index]
-                    cumulative = (logits / max(request.temperature, 1e-4)).softmax(0).cumsum(0)
+                    cumulative = (output.logits[row, -1].float() / request.temperature).softmax(0).cumsum(0)
                     draw = torch.rand(1, generator=generators[index], device=ids.device) * cumulative[-1]
                     tokens[index].append(int(torch.searchsorted(cumulative, draw)))
                     if reply := self._finished(request, len(prompts[index]), tokens[index]):
                         replies[index] = reply
-                rows = [row for row, index in enumerate(running) if index not in replies]
-                cache = output.past_key_values
-                if len(rows) < len(running):
+                running = [index for index in row_of if index not in replies]
+                rows, cache = [row_of[index] for index in running], output.cache
+                if rows != list(range(len(mask))):
                     cache.batch_select_indices(torch.tensor(rows, dtype=torch.long, device=ids.device))
-                running = [running[row] for row in rows]
+                row_of = {index: row for row, index in enumerate(running)}
                 ids = torch.tensor([tokens[index][-1:] for index in running], device=ids.device)
                 mask = torch.nn.functional.pad(mask[rows], (0, 1), value=1)
         return [replies[index] for index in range(len(requests))]

@@ -46,8 +46,8 @@ class PrototypeBank(nn.Module):
         return features @ self.prototypes.flatten(0, 1).T
 
     @torch.no_grad()
-    def assign(self, features: Tensor, labels: Tensor, transport: Transport) -> Tensor:
-        """Each sample's slot, as an index into the flattened bank: [sample]."""
+    def assign(self, features: Tensor, labels: Tensor, cosines: Tensor, transport: Transport) -> Tensor:
+        """Each sample's slot, as an index into the flattened bank: [sample]. `cosines` are from `logits`."""
         primitives, slots, dim = self.prototypes.shape
         samples = torch.arange(len(labels), device=labels.device)
         queue = self.queue[:-1].view(primitives, self.depth, dim)
@@ -60,14 +60,12 @@ class PrototypeBank(nn.Module):
         row_mask = torch.cat([owners[:, None] == labels, queued], 1)[:, None]
         slot_mask = self.active[owners, :, None]
 
-        def against_rows(vectors: Tensor) -> Tensor:
-            return torch.cat([vectors @ features.T, vectors @ queue.mT], 2)
-
         def neighbours(weights: Tensor) -> Tensor:
             in_batch, in_queue = weights.split([len(labels), self.depth], 2)
-            return against_rows(torch.baddbmm(in_batch.contiguous() @ features, in_queue, queue)) - weights
+            pulled = (in_batch.contiguous() @ features).baddbmm_(in_queue, queue)
+            return torch.cat([pulled @ features.T, pulled @ queue.mT], 2) - weights
 
-        logits = against_rows(prototypes)
+        logits = torch.cat([cosines.T.unflatten(0, (primitives, slots))[owners], prototypes @ queue.mT], 2)
         plan = local_aware_plan(logits, row_mask, slot_mask, neighbours, **vars(transport))
         too_few = row_mask.sum(2) < slot_mask.sum(1)
         preference = torch.where(too_few[problem], logits[problem, :, samples], plan[problem, :, samples])
@@ -78,11 +76,11 @@ class PrototypeBank(nn.Module):
         """p <- nrm(μ p + (1 - μ)(m + γ q)) for each slot that got samples, then queue the samples."""
         target = slot_means(features, assigned)
         if self.anchors is not None:
-            target = target + gamma * self.anchors.flatten(0, 1)[assigned]
+            target = target + gamma * self.anchors.flatten(0, 1).index_select(0, assigned)
         flat = self.prototypes.flatten(0, 1)
-        moved = normalize(mu * flat[assigned] + (1 - mu) * target, dim=-1)
+        moved = normalize(target.lerp_(flat.index_select(0, assigned), mu), dim=-1)
         # Samples of one slot all write the first one's row, so the order of writes cannot matter.
-        flat[assigned] = moved[(assigned[:, None] == assigned).byte().argmax(1)]
+        flat.index_copy_(0, assigned, moved.index_select(0, (assigned[:, None] == assigned).byte().argmax(1)))
         if self.depth:
             self._push(features, assigned // self.prototypes.shape[1])
 
@@ -91,7 +89,7 @@ class PrototypeBank(nn.Module):
         earlier, count = same.tril(-1).sum(1), same.sum(1)
         before = self.pushed[labels]
         place = labels * self.depth + (before + earlier) % self.depth
-        self.queue[place.masked_fill(count - earlier > self.depth, len(self.queue) - 1)] = features
+        self.queue.index_copy_(0, place.masked_fill(count - earlier > self.depth, len(self.queue) - 1), features)
         self.queue[-1].zero_()
         self.pushed[labels] = before + count
 

@@ -26,8 +26,10 @@ QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, workers would rebuild the environment
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # a trial that asked for no GPU must not find one
+    "RAY_BACKEND_LOG_LEVEL": "fatal",  # the driver's C++ core writes to standard error
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "5",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # Tune's own snapshot grows with every trial, and is never read
 }
@@ -44,6 +46,19 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
     finally:
         for name, value in before.items():
             os.environ.pop(name) if value is None else os.environ.update({name: value})
+
+
+@contextmanager
+def _core_silenced() -> Iterator[None]:
+    """Ray's C++ core announces its log level on standard error, past Python."""
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
 
 
 class Cluster:
@@ -70,9 +85,9 @@ class Cluster:
         address = os.environ.get("RAY_ADDRESS", "local") or "local"
         self.private = address == "local" and not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
         if self.private:
-            self._start_private()
-        else:
-            self._join(address)
+            say("Starting a private Ray")
+        with _core_silenced():
+            self._start_private() if self.private else self._join(address)
         logging.getLogger("ray").setLevel(logging.CRITICAL)
         self.connected = True
 
@@ -93,7 +108,6 @@ class Cluster:
         self._exits.callback(ray.shutdown)
 
     def _start_private(self) -> None:
-        say("Starting a private Ray")
         command = [sys.executable, "-P", reaper.__file__, str(self.scratch)]
         watcher = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
         self._exits.callback(watcher.communicate)

@@ -1,8 +1,11 @@
 """Ray Data shards the missing text over a pool of LLM actors."""
 
 import json
+import logging
 import os
+import uuid
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +16,17 @@ from protosweep.language.generate import Task, TextJob, fill_banks, work
 from protosweep.platform.cluster import Cluster
 from protosweep.spec import Describe
 
+STARTS_A_WORKER = 4
+
 
 class Describer:
     """One actor. The engine starts with the first batch, so that its failure comes back as a plain message."""
 
-    def __init__(self, choice: EngineChoice, threads: int) -> None:
+    def __init__(self, choice: EngineChoice, threads: int, starts: Path, most_starts: int) -> None:
+        # Ray Data restarts a dead actor for ever, so the actors count their own starts.
+        with starts.open("ab") as file:
+            file.write(b".")
+        self.hopeless = starts.stat().st_size > most_starts
         os.environ["OMP_NUM_THREADS"] = str(threads)
         self.choice = choice
         self.engine: Engine | None = None
@@ -25,6 +34,8 @@ class Describer:
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, Any]:
         tasks = [Task.from_json(text) for text in batch["task"]]
         try:
+            if self.hopeless:
+                raise MemoryError("its actors keep dying, perhaps for lack of memory")
             self.engine = self.engine or self.choice.start()
             answers = [{"task": task.to_json()} for task in work(self.engine, tasks)]
         except InputError as error:
@@ -60,17 +71,17 @@ def _on_pool(choice: EngineChoice, tasks: list[Task], options: Describe, cluster
 
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     blocks = min(max(batches, workers), len(tasks))
     rows = ray.data.from_items([{"task": task.to_json()} for task in tasks], override_num_blocks=blocks)
+    starts = cluster.store.home / f".starts-{uuid.uuid4().hex}"
     answers = rows.map_batches(
         Describer,
-        fn_constructor_args=(choice, max(int(resources["CPU"]), 1)),
+        fn_constructor_args=(choice, max(int(resources["CPU"]), 1), starts, STARTS_A_WORKER * workers),
         batch_size=None,
         compute=ray.data.ActorPoolStrategy(size=workers, max_tasks_in_flight_per_actor=1),
         num_cpus=resources["CPU"],
         num_gpus=resources["GPU"],
-        max_restarts=3,
-        max_task_retries=3,
     )
     try:
         for batch in answers.iter_batches(batch_size=None, prefetch_batches=0):
@@ -81,4 +92,6 @@ def _on_pool(choice: EngineChoice, tasks: list[Task], options: Describe, cluster
                     raise WorkError(f"the LLM {choice.model} failed: {answer['failed']}")
                 yield Task.from_json(answer["task"])
     except ray.exceptions.RayError as error:
-        raise WorkError(f"the LLM's actors kept dying ({first_line(error)}): what they finished is kept") from None
+        raise WorkError(f"the LLM's actors failed ({first_line(error)}): what they finished is kept") from None
+    finally:
+        starts.unlink(missing_ok=True)

@@ -152,7 +152,7 @@ class Driver:
             for arm, seed, test in self.plan.stages
             if not isinstance(arm.settings, FreeSettings)
         ]
-        if stages and self.cluster.private:
+        if stages and (self.cluster.private or (len(self.cluster.nodes()) == 1 and not resources["GPU"])):
             warm(stages, folders, self.plan.workspace)
             release_models()
         elif stages:

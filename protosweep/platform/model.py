@@ -23,19 +23,17 @@ from protosweep.platform.model import Predictor
 mlflow.models.set_model(Predictor())
 """
 
-with warnings.catch_warnings(action="ignore"):  # MLflow asks for type hints, from which it would enforce one input type
 
-    class Predictor(mlflow.pyfunc.PythonModel):
-        """Takes image paths, as a list or a frame's first column. Gives each image's best guesses."""
+class Predictor(mlflow.pyfunc.PythonModel):
+    """Takes a list of image paths, and gives each image's best guesses."""
 
-        def load_context(self, context: Any) -> None:
-            folder = Path(context.artifacts["run"])
-            self.saved = Saved.load(folder, [folder / "code"], (context.model_config or {}).get("backbone") or None)
-            self.workspace = Workspace(Store())
+    def load_context(self, context: Any) -> None:
+        folder = Path(context.artifacts["run"])
+        self.saved = Saved.load(folder, [folder / "code"], (context.model_config or {}).get("backbone") or None)
+        self.workspace = Workspace(Store())
 
-        def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
-            paths = model_input.iloc[:, 0] if hasattr(model_input, "iloc") else model_input
-            return self.saved.predict([Path(path).resolve() for path in paths], Query(), self.workspace)
+    def predict(self, context: Any, model_input: list[str], params: Any = None):  # type: ignore[no-untyped-def]
+        return self.saved.predict([Path(path).resolve() for path in model_input], Query(), self.workspace)
 
 
 def log_model(client: mlflow.MlflowClient, mlflow_run: str, ledger: Ledger, run: Run) -> bool:

@@ -146,9 +146,9 @@ class Schedule:
         params = arm.settings.active()
         entry = Entry(key, phase, arm.label, arm.method.name, params, arm.values, runs, arm.dataset, baseline, pruned)
         before = self.ledger.entries.get(key)
-        if before and phase != "confirm" and any(runs.get(seed, old) != old for seed, old in before.runs.items()):
-            if (before.label, before.dataset) == (entry.label, entry.dataset):
-                raise refusal(self.ledger.name, [f"the text, data or code behind '{entry.label}' changed"])
+        same_place = before and phase != "confirm" and (before.label, before.dataset) == (entry.label, entry.dataset)
+        if before and same_place and any(runs.get(seed, old) != old for seed, old in before.runs.items()):
+            raise refusal(self.ledger.name, [f"the text, data or code behind '{entry.label}' changed"])
         if entry != before:
             self.ledger.save(entry)
         self.changed(entry)

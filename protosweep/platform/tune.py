@@ -6,8 +6,8 @@ import os
 import signal
 import time
 import warnings
-from collections.abc import Callable, Generator
-from contextlib import redirect_stderr, redirect_stdout
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -91,33 +91,44 @@ class RunTrainable(tune.Trainable):
 class SeedSearcher(Searcher):
     """Hands the schedule's runs to Tune. It has no state to restore: resuming is done from the store."""
 
-    def __init__(self, schedule: Schedule, first: Assignment, stopping: Callable[[], bool]) -> None:
+    def __init__(self, schedule: Schedule, first: Assignment, stop_file: Path) -> None:
         super().__init__("done", "max")
-        self.schedule, self.stopping = schedule, stopping
+        self.schedule, self.stop_file = schedule, stop_file
         self.first: Assignment | None = first
         self.assignments: dict[str, Assignment] = {}
+        self.abort: BaseException | None = None
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Keep an error for later. Tune would take it for a trial's, or leave its actors behind."""
+        try:
+            yield
+        except (Exception, Interrupted) as error:
+            self.abort = self.abort or error
 
     def suggest(self, trial_id: str) -> Any:
-        if self.stopping():
-            return Searcher.FINISHED
-        assignment, self.first = self.first or self.schedule.next(), None
-        if assignment is None:
-            return None if self.schedule.in_flight else Searcher.FINISHED
-        self.assignments[trial_id] = assignment
-        return {"job": json.dumps(asdict(assignment.job))}
+        with self.guarded():
+            if not self.abort and not self.stop_file.exists():
+                assignment, self.first = self.first or self.schedule.next(), None
+                if assignment is not None:
+                    self.assignments[trial_id] = assignment
+                    return {"job": json.dumps(asdict(assignment.job))}
+                if self.schedule.in_flight:
+                    return None
+        return Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         if not error:
-            self.ended(trial_id)
+            with self.guarded():
+                self.ended(trial_id)
 
     def ended(self, trial_id: str, crash: str | None = None) -> None:
         assignment, store = self.assignments.pop(trial_id), self.schedule.ledger.store
-        record = store.record(assignment.job.id)
-        unfinished = record is None or record.error == INTERRUPTED or record.state == "running"
-        if unfinished and self.stopping():
+        record = store.record(assignment.job.id) or assignment.job.new_record()
+        unfinished = record.error == INTERRUPTED or record.state == "running"
+        if unfinished and (self.abort or self.stop_file.exists()):
             return
-        if crash and (unfinished or (record and record.state == "done" and not assignment.job.is_met_by(record))):
-            record = record or assignment.job.new_record()
+        if crash and not assignment.job.is_met_by(record):
             record.state, record.error = "done" if record.state == "done" else "failed", crash
             store.save(record)
         self.schedule.ended(assignment)
@@ -131,13 +142,31 @@ class _Watcher(tune.Callback):
         self.searcher, self.tick = searcher, tick
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        self.tick()
+        with self.searcher.guarded():
+            self.tick()
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        cause = (trial.get_error() and str(trial.get_error()).strip()) or "no cause was recorded"
-        self.searcher.ended(
-            trial.trial_id, f"{cause}\nits worker died {RESTARTS + 1} times: it may have run out of memory"
-        )
+        error = trial.get_error()
+        died = f"\nits worker died {RESTARTS + 1} times: it may have run out of memory"
+        with self.searcher.guarded():
+            self.searcher.ended(
+                trial.trial_id,
+                str(error).strip() + died * (not hasattr(error, "traceback_str") or "died" in str(error)),
+            )
+
+
+class _Aborter(tune.Stopper):
+    def __init__(self, searcher: SeedSearcher) -> None:
+        self.searcher = searcher
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self.searcher.abort is not None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tune.stopper.NoopStopper, ()  # Tune pickles its stopper into a snapshot
 
 
 def run_trials(
@@ -148,8 +177,8 @@ def run_trials(
     tick: Callable[[], None],
     scratch: Path,
 ) -> None:
-    """`tick` is called several times a second, and may create `stop_file`."""
-    searcher = SeedSearcher(schedule, first, stop_file.exists)
+    """`tick` is called several times a second. It creates `stop_file` to stop at checkpoints, or raises to abort."""
+    searcher = SeedSearcher(schedule, first, stop_file)
     site = {
         "home": str(schedule.ledger.store.home),
         "stop_file": str(stop_file),
@@ -172,5 +201,8 @@ def run_trials(
             storage_path=str(scratch),
             trial_dirname_creator=lambda trial: trial.trial_id,
             callbacks=[_Watcher(searcher, tick)],
+            stop=_Aborter(searcher),
             verbose=0,
         )
+    if searcher.abort:
+        raise searcher.abort

@@ -26,7 +26,9 @@ LATEX = {
     **{
         letter: f"$\\{name}$"
         for letter, name in zip(
-            "Δσγλκμαβτε", ["Delta", "sigma", "gamma", "lambda", "kappa", "mu", "alpha", "beta", "tau", "epsilon"], strict=True
+            "Δσγλκμαβτε",
+            ["Delta", "sigma", "gamma", "lambda", "kappa", "mu", "alpha", "beta", "tau", "epsilon"],
+            strict=True,
         )
     },
 }

@@ -34,6 +34,7 @@ class Classifier(ABC):
         self.encoder = workspace.encoder(settings.backbone)
         self.scale = self.encoder.logit_scale
         if known is None:
+            torch.set_num_threads(workspace.threads)  # the same alone as in a sweep: it changes the order of sums
             words = settings.class_words(settings.dataset(workspace))
             known = {"classes": list(words), "words": list(words.values()), "lines": self.choose_lines(list(words))}
         self.known = known

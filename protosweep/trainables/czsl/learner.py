@@ -39,8 +39,8 @@ class Learner:
         if self.bank is not None:
             features = torch.cat([image.attr, image.obj])
             labels = torch.cat([batch.attr, batch.obj + len(self.model.attrs)])
-            assigned = self.bank.assign(features, labels, self.transport)
-            terms |= self.prototype_losses(self.bank, features, assigned)
+            assigned, prototype_terms = self.prototype_losses(self.bank, features, labels)
+            terms |= prototype_terms
         self.optimiser.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
         self.optimiser.step()
@@ -55,12 +55,16 @@ class Learner:
         used = paths if self.model.three_paths else paths[2:]
         return {"base": torch.stack([cross_entropy(self.scale * z @ t.T, labels) for z, t, labels in used]).sum()}
 
-    def prototype_losses(self, bank: PrototypeBank, features: Tensor, assigned: Tensor) -> dict[str, Tensor]:
-        settings = self.settings
-        logits, targets = bank.logits(features), bank.prototypes.flatten(0, 1)[assigned]
+    def prototype_losses(
+        self, bank: PrototypeBank, features: Tensor, labels: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Each sample's slot, and the weighted losses that follow from it."""
+        settings, logits = self.settings, bank.logits(features)
+        assigned = bank.assign(features, labels, logits, self.transport)
+        targets = bank.prototypes.flatten(0, 1).index_select(0, assigned)
         contrast = losses.contrastive_loss(logits, bank.active.flatten(), assigned, settings.contrast_temperature)
         terms = {"pcl": settings.alpha * contrast, "pdl": settings.beta * losses.decorrelation_loss(features, targets)}
         if bank.anchors is not None and settings.anchoring == "feature" and settings.gamma:
             anchors = bank.anchors.flatten(0, 1)[assigned]
             terms["feature_sal"] = settings.gamma * losses.feature_anchoring_loss(features, assigned, anchors)
-        return terms
+        return assigned, terms

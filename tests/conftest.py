@@ -1,0 +1,104 @@
+import os
+import shutil
+import tarfile
+from contextlib import closing
+
+import pytest
+from hypothesis import settings
+
+from protosweep.data.demo import draw_demo_set
+from protosweep.store import Store
+from tests import support, tiny_models
+from tests.mock_llm import MockLLM
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "OPENAI_BASE_URL", "OPENAI_API_KEY"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def empty_mirror(tmp_path_factory):
+    """Creating MLflow's tables takes seconds, so most homes start with a copy."""
+    from protosweep.platform.tracking import MlflowClient
+
+    path = tmp_path_factory.mktemp("mirror") / "mlflow.db"
+    MlflowClient(f"sqlite:///{path}").search_experiments()
+    return path
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROTOSWEEP_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def store(home):
+    return Store(home)
+
+
+@pytest.fixture(scope="session")
+def private_ray(tmp_path_factory):
+    from protosweep.platform.cluster import Cluster
+
+    with closing(Cluster(Store(tmp_path_factory.mktemp("ray")))) as cluster:
+        cluster.connect()
+        yield
+
+
+@pytest.fixture
+def ray_home(private_ray, store, empty_mirror):
+    """A home for sweeps in this process, on one Ray that all such tests share."""
+    shutil.copy(empty_mirror, store.home)
+    return store
+
+
+@pytest.fixture(scope="session")
+def backbones(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    return {name: build(folder / name) for name, build in tiny_models.BUILDERS.items()}
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    return draw_demo_set(tmp_path_factory.mktemp("data") / "shapes", {"train": 4, "val": 2, "test": 2})
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return support.class_folders(tmp_path_factory.mktemp("data") / "photos")
+
+
+@pytest.fixture
+def tiny(backbones, shapes):
+    """An LGPro spec that trains in a second."""
+    params = {"data": str(shapes), "backbone": backbones["open_clip"], "tuning": "heads", "text_source": "random"}
+    return {
+        "name": "tiny",
+        "method": "lgpro",
+        "params": params | {"n": 8, "k": 3, "epochs": 2, "batch_size": 16, "lr": 3e-3},
+    }
+
+
+@pytest.fixture(scope="session")
+def real_data(tmp_path_factory):
+    """Unpacks an archive of real data by name."""
+    folder = tmp_path_factory.mktemp("real")
+
+    def unpacked(name):
+        if not (folder / name).exists():
+            with tarfile.open(support.outside_file(f"data/{name}.tar.xz")) as archive:
+                archive.extractall(folder, filter="data")
+        return folder / name
+
+    return unpacked
+
+
+@pytest.fixture
+def llm(monkeypatch):
+    with closing(MockLLM()) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        yield server

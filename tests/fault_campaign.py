@@ -1,0 +1,227 @@
+"""Inject seeded faults into a real sweep, and check that the same command then finishes it properly.
+
+    python -m tests.fault_campaign --faults 54
+
+The full disk is a small tmpfs, which needs the right to mount one.
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+import traceback
+from collections import Counter
+from pathlib import Path
+
+import optuna
+import psutil
+
+import protosweep
+from protosweep.platform.cluster import environment
+from protosweep.store import Store
+from tests import servers, support
+from tests.mock_llm import MockLLM
+
+KINDS = ["driver", "worker", "sigterm", "llm actor", "full disk", "record", "checkpoint", "node", "mlflow"]
+XS, SEEDS, STEPS = [0.0, 1.0, 2.0, 3.0], [0, 1, 2], 12
+TAG = "PROTOSWEEP_TEST_SWEEP"
+
+
+class Sweep:
+    """A grid of 12 runs, driven from the command line."""
+
+    def __init__(self, folder, env=None, mirror=None, **params):
+        self.folder, self.home, self.log = folder, folder / "home", folder / "steps"
+        self.home.mkdir(parents=True, exist_ok=True)
+        self.log.touch()
+        if mirror:
+            shutil.copy(mirror, self.home / "mlflow.db")
+        shutil.copy(Path(__file__).with_name("walker.py"), folder)
+        self.spec = {
+            "name": "walk",
+            "method": "walker:Walker",
+            "params": {"log": str(self.log), **params},
+            "space": {"x": XS},
+            "search": {"sampler": "grid", "seeds": SEEDS, "race": False},
+            "describe": {"batch": 1},
+        }
+        support.write_spec(self.spec, folder / "spec.yaml")
+        self.env = dict(env or os.environ) | {TAG: str(folder), "PROTOSWEEP_HOME": str(self.home)}
+
+    def start(self, *arguments):
+        self.output = self.folder / "output"
+        with self.output.open("a") as output:
+            command = [*support.COMMAND, "sweep", "spec.yaml", *arguments]
+            self.driver = subprocess.Popen(
+                command, cwd=self.folder, env=self.env, stdout=output, stderr=output, start_new_session=True
+            )
+        return self
+
+    def wait(self):
+        return self.driver.wait(400)
+
+    def steps(self):
+        return [line.split() for line in self.log.read_text().splitlines()]
+
+    def until_step(self, count):
+        support.wait_until(lambda: len(self.steps()) >= count or self.driver.poll() is not None)
+        assert self.driver.poll() is None, self.output.read_text()
+        return self.steps()[-1]
+
+    def done(self):
+        runs = protosweep.status(home=self.home)["runs"]
+        return {
+            (run["params"]["x"], run["seed"]): (run["id"], run["metrics"]) for run in runs if run["state"] == "done"
+        }
+
+    def unbroken(self):
+        with contextlib.chdir(self.folder):
+            overrides = [f"log={self.folder}/reference", "pause=0"]
+            records = {
+                (x, seed): protosweep.run(self.spec, f"x={x}", *overrides, seed=seed, home=self.folder / "unbroken")
+                for x in XS
+                for seed in SEEDS
+            }
+        return {key: (record.id, record.metrics) for key, record in records.items()}
+
+    def check_finished(self, done_before, steps_before, mlflow=None):
+        assert self.done() == self.unbroken()
+        assert not {(float(x), int(seed)) for x, seed, *_ in self.steps()[steps_before:]} & done_before.keys(), (
+            "a finished run was trained again"
+        )
+        assert Counter(run.info.status for run in support.mlflow_runs(mlflow or self.home, "walk")[1]) == {
+            "FINISHED": 16
+        }
+        backend = optuna.storages.journal.JournalFileBackend(str(self.home / "sweeps/walk/optuna.journal"))
+        trials = optuna.load_study(study_name="walk", storage=optuna.storages.JournalStorage(backend)).trials
+        assert [(trial.params["x"], trial.state.name) for trial in trials] == [(x, "COMPLETE") for x in XS]
+        support.wait_until(lambda: not servers.marked(TAG, str(self.folder)), 30)
+
+
+class Campaign(contextlib.ExitStack):
+    """Holds the servers that faults share. Each starts when a fault first needs it."""
+
+    def __init__(self, mirror=None):
+        super().__init__()
+        self.mirror, self.nodes, self.mlflow = mirror, None, None
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.llm = self.enter_context(contextlib.closing(MockLLM()))
+
+    def inject(self, kind, seed):
+        draw, folder = random.Random(f"{kind} {seed}"), self.folder / f"{kind}-{seed}".replace(" ", "-")
+        with contextlib.ExitStack() as exits:
+            exits.enter_context(environment({"OPENAI_BASE_URL": self.llm.url}))
+            sweep = Sweep(folder, self._prepare(kind, folder, exits), self.mirror, talks=kind == "llm actor").start()
+            exits.callback(lambda: servers.kill(servers.marked(TAG, str(folder))))
+            if kind == "llm actor":
+                self._kill_llm_actor(draw)
+            else:
+                self._strike(kind, sweep, sweep.until_step(draw.randint(30, 100)), draw)
+            done, steps = sweep.done(), len(sweep.steps())
+            status = sweep.wait()
+            if kind in ("worker", "sigterm", "llm actor", "node", "mlflow"):
+                assert status == 0, sweep.output.read_text()  # it needs no second command
+            if kind == "sigterm":
+                assert len(sweep.steps()) == len(XS) * len(SEEDS) * STEPS, "a step was repeated"
+            if kind in ("driver", "full disk", "record", "checkpoint", "mlflow"):
+                support.wait_until(lambda: not servers.marked(TAG, str(folder)), 60)
+                done, steps = sweep.done(), len(sweep.steps())
+                self._aftermath(kind, sweep, done, draw)
+                assert sweep.start().wait() == 0, sweep.output.read_text()
+            sweep.check_finished(done, steps, self.mlflow.url if kind == "mlflow" else None)
+            if kind == "mlflow":
+                client, _ = support.mlflow_runs(self.mlflow.url, "walk")
+                client.rename_experiment(client.get_experiment_by_name("walk").experiment_id, f"walk-{seed}")
+
+    def _prepare(self, kind, folder, exits):
+        if kind == "full disk":
+            (folder / "home").mkdir(parents=True)
+            subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m", "none", folder / "home"], check=True)
+            exits.callback(subprocess.run, ["umount", "--lazy", folder / "home"])
+        if kind == "mlflow":
+            self.mlflow = self.mlflow or self.enter_context(contextlib.closing(servers.Server.mlflow(self.folder)))
+            return os.environ | {"MLFLOW_TRACKING_URI": self.mlflow.url}
+        if kind == "node":
+            if self.nodes is None:
+                self.nodes = self.enter_context(contextlib.closing(servers.Nodes()))
+                self.nodes.add_worker(1)
+            self.nodes.add_worker(1)
+            return self.nodes.driver_env()
+        return None
+
+    def _kill_llm_actor(self, draw):
+        calls, self.llm.delay = len(self.llm.calls) + draw.randint(1, 5), 0.4
+        support.wait_until(lambda: len(self.llm.calls) >= calls)
+        actors = [
+            one for one in psutil.Process().children(recursive=True) if servers.title(one).startswith("ray::MapWorker")
+        ]
+        assert actors
+        servers.kill(actors)
+        self.llm.delay = 0
+
+    def _strike(self, kind, sweep, step, draw):
+        if kind in ("worker", "sigterm"):
+            os.kill(int(step[3]), signal.SIGKILL if kind == "worker" else signal.SIGTERM)
+        elif kind == "node":
+            servers.kill(servers.marked(servers.NODE_MARK, step[4]))
+        elif kind == "mlflow":
+            self.mlflow.close()
+        elif kind == "full disk":
+            with contextlib.suppress(OSError), open(sweep.home / "ballast", "wb", buffering=0) as ballast:
+                while True:
+                    ballast.write(bytes(4096))
+        else:
+            if kind == "checkpoint":  # stop inside a run, so that there is a checkpoint to damage
+                support.wait_until(lambda: 4 <= int(sweep.steps()[-1][2]) <= 8)
+                os.kill(int(sweep.steps()[-1][3]), signal.SIGKILL)
+            else:
+                time.sleep(draw.uniform(0, 0.1))
+            sweep.driver.kill()
+
+    def _aftermath(self, kind, sweep, done, draw):
+        store, files = Store(sweep.home), []
+        if kind == "full disk":
+            (sweep.home / "ballast").unlink()
+        elif kind == "mlflow":
+            self.mlflow.start()
+        elif kind == "record":
+            own = sorted(sweep.home.glob("sweeps/walk/configurations/*.json")) + [sweep.home / "sweeps/walk/sweep.json"]
+            files = [
+                store.run_folder(draw.choice(sorted(run_id for run_id, _ in done.values()))) / "record.json",
+                draw.choice(own),
+            ]
+        elif kind == "checkpoint":
+            latest = draw.choice(sorted(sweep.home.glob("runs/*/latest.safetensors")))
+            files = [latest.with_name(draw.choice(["latest.safetensors", "best.safetensors"]))]
+        for path in files:
+            os.truncate(path, draw.randrange(path.stat().st_size - 2))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=54)
+    parser.add_argument("--seed", type=int, default=0, help="the first round's seed")
+    options = parser.parse_args()
+    outcomes = Counter()
+    with Campaign() as campaign:
+        for number in range(options.faults):
+            seed, kind = options.seed + number // len(KINDS), KINDS[number % len(KINDS)]
+            try:
+                campaign.inject(kind, seed)
+                outcome = "recovered"
+            except AssertionError:
+                outcome = "FAILED"
+                traceback.print_exc()
+            outcomes[kind, outcome] += 1
+            print(kind, seed, outcome, flush=True)
+    print(*(f"{kind}: {count} {outcome}" for (kind, outcome), count in outcomes.items()), sep="\n")
+    raise SystemExit(any(outcome == "FAILED" for _, outcome in outcomes))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""A local OpenAI-compatible server whose text follows from the request's seed."""
+
+import json
+import random
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+WORDS = (
+    "worn shiny rough pale dark round narrow woven soft ridged bright matte edge surface rim grain stripe speck".split()
+)
+
+
+def lines_for(body, count):
+    draw = random.Random(f"{body['seed']} {body['temperature']} {body['model']}")
+    return [" ".join(draw.sample(WORDS, 5)) for _ in range(count)]
+
+
+class MockLLM:
+    """`script` holds what to do with the next calls: a status, 'silent', 'short', 'cut' or 'chatter'."""
+
+    def __init__(self):
+        self.calls, self.script, self.delay = [], [], 0.0
+        mock = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                mock.calls.append(body | {"at": time.monotonic(), "authorization": self.headers["Authorization"]})
+                action = mock.script.pop(0) if mock.script else None
+                time.sleep(mock.delay)
+                if action == "silent":
+                    return
+                lines = lines_for(body, 1 if body["max_tokens"] <= 64 else 2 if action == "short" else 32)
+                text = (
+                    f"{lines[0]}." if len(lines) == 1 else "\n".join(f"{n}. {line}" for n, line in enumerate(lines, 1))
+                )
+                text = {"cut": text[:12], "chatter": "Sure, I can help with that:"}.get(action, text)
+                choice = {"message": {"content": text}, "finish_reason": "length" if action == "cut" else "stop"}
+                answer = {"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 100}}
+                failing = isinstance(action, int)
+                self.send_response(action if failing else 200)
+                if action == 429:
+                    self.send_header("Retry-After", "1")
+                self.end_headers()
+                self.wfile.write(json.dumps({"error": self.headers["Authorization"]} if failing else answer).encode())
+
+            def log_message(self, *_):
+                pass
+
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.server.handle_error = lambda *_: None  # a client that was killed mid-call
+        self.url = f"http://127.0.0.1:{self.server.server_port}/v1"
+        threading.Thread(target=self.server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
+
+    def close(self):
+        self.server.shutdown()
+        self.server.server_close()

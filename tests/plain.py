@@ -1,0 +1,101 @@
+"""Slow and obvious versions of the fast paths. Tests check against them, and benchmarks time them."""
+
+import numpy as np
+import torch
+from torch.nn.functional import normalize
+
+
+def sinkhorn(cost, eps, iterations):
+    """cost [row, slot]."""
+    kernel = torch.exp(-cost.double() / eps)
+    rows = torch.full((len(cost),), 1 / len(cost), dtype=torch.double, device=cost.device)
+    for _ in range(iterations):
+        slots = 1 / cost.shape[1] / (kernel.T @ rows)
+        rows = 1 / len(cost) / (kernel @ slots)
+    return rows[:, None] * kernel * slots
+
+
+def local_aware_plan(features, prototypes, transport, solve=sinkhorn):
+    q = (features @ prototypes.T).softmax(1).double()
+    similarity = (features @ features.T).fill_diagonal_(0).double()
+    plan = solve(-q.log(), transport.eps, transport.iterations)
+    for _ in range(transport.steps):
+        with torch.enable_grad():
+            plan = plan.detach().requires_grad_()
+            (gradient,) = torch.autograd.grad(-(similarity * ((q * plan) @ (q * plan).T)).sum(), plan)
+        plan = solve(-q.log() + transport.kappa * gradient, transport.eps, transport.iterations)
+    return plan
+
+
+@torch.no_grad()
+def assign(bank, features, labels, transport, solve=sinkhorn):
+    """One problem at a time."""
+    assigned = torch.zeros_like(labels)
+    for primitive in labels.unique().tolist():
+        own = labels == primitive
+        queue = bank.queue[primitive * bank.depth :][: min(int(bank.pushed[primitive]), bank.depth)]
+        rows, prototypes = torch.cat([features[own], queue]), bank.prototypes[primitive][bank.active[primitive]]
+        plan = (
+            rows @ prototypes.T if len(rows) < len(prototypes) else local_aware_plan(rows, prototypes, transport, solve)
+        )
+        assigned[own] = primitive * bank.prototypes.shape[1] + plan[: int(own.sum())].argmax(1)
+    return assigned
+
+
+def updated_prototypes(bank, features, assigned, mu, gamma):
+    flat = bank.prototypes.flatten(0, 1).clone()
+    for slot in assigned.unique().tolist():
+        mean = normalize(features[assigned == slot].mean(0), dim=0)
+        flat[slot] = normalize(mu * flat[slot] + (1 - mu) * (mean + gamma * bank.anchors.flatten(0, 1)[slot]), dim=0)
+    return flat.view_as(bank.prototypes)
+
+
+def hsic(x, y):
+    """Song et al.'s unbiased estimator, normalised."""
+    n = len(x)
+
+    def kernel(rows):
+        squared = (rows[:, None] - rows[None]).square().sum(2)
+        median = squared.detach()[torch.ones(n, n, dtype=torch.bool).triu(1)].median()
+        return torch.exp(-squared / (2 * median)) * (1 - torch.eye(n))
+
+    def estimate(k, m):
+        return (torch.trace(k @ m) + k.sum() * m.sum() / ((n - 1) * (n - 2)) - 2 * (k @ m).sum() / (n - 2)) / (
+            n * (n - 3)
+        )
+
+    k, m = kernel(x), kernel(y)
+    return (estimate(k, m) / (estimate(k, k) * estimate(m, m)).sqrt()).clamp(min=0)
+
+
+def evaluate(scores, truth, seen, allowed, exact=False):
+    """Add each bias to the whole score matrix [image, pair], and take the best pair."""
+    scores = np.where(allowed, scores.astype(np.float64), -np.inf)
+    novel = ~seen[truth]
+
+    def right(bias):
+        return (scores + bias * ~seen).argmax(1) == truth
+
+    if exact:
+        steps = np.unique(scores[:, seen].max(1) - scores[:, ~seen].max(1))
+        biases = [steps[0] - 1, *((steps[1:] + steps[:-1]) / 2), steps[-1] + 1]
+    else:
+        steps = np.sort((scores[:, seen].max(1) - scores[np.arange(len(truth)), truth] - 1e-4)[novel & right(1000)])
+        biases = [*steps[:: max(len(steps) // 20, 1)], 1000]
+    on_seen, on_unseen = np.array([[found[~novel].mean(), found[novel].mean()] for found in map(right, biases)]).T
+    harmonic = max(2 * s * u / (s + u) if s + u else 0 for s, u in zip(on_seen, on_unseen, strict=True))
+    found = {"seen": on_seen.max(), "unseen": on_unseen.max(), "hm": harmonic, "auc": np.trapezoid(on_seen, on_unseen)}
+    return {name: 100 * value for name, value in found.items()}
+
+
+def upper_class_scores(images, prompts, scale):
+    """CGBC's default rule, a class at a time."""
+    columns = []
+    for own in prompts:
+        scores = scale * images @ own.T
+        median = scores.median(1, keepdim=True).values
+        u = (scores - median) / ((scores - median).abs().median(1, keepdim=True).values + 1e-6)
+        share = (u.abs() > 2.5).float().mean(1, keepdim=True)
+        weights = torch.sigmoid(((1 - share) / share).log().clamp(0.1, 4) * u)
+        columns.append((weights * scores).sum(1) / weights.sum(1))
+    return torch.stack(columns, 1)

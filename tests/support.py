@@ -1,0 +1,123 @@
+"""Helpers that several test files use."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from hypothesis import HealthCheck
+from PIL import Image
+
+from protosweep.data.readers import METADATA, PAIR_FOLDER
+from protosweep.errors import InputError
+from protosweep.hub import model_folder
+
+REPOSITORY = Path(__file__).parents[1]
+SIGLIP = "google/siglip-base-patch16-224"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FIXTURE_CHECK = HealthCheck.function_scoped_fixture
+COMMAND = [sys.executable, "-m", "protosweep"]
+
+
+def outside_file(name):
+    """Real data is not ours to commit. It is read from a folder beside the checkout."""
+    path = Path(os.environ.get("PROTOSWEEP_TEST_INPUTS", REPOSITORY.parent / "shared")) / name
+    if not path.exists():
+        pytest.skip(f"the real data file {name} is absent: set PROTOSWEEP_TEST_INPUTS")
+    return path
+
+
+def real_model(name):
+    try:
+        return model_folder(name)
+    except InputError as error:
+        pytest.skip(str(error))
+
+
+def cli(*arguments, status=0, **options):
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert status != 2 or "Traceback" not in done.stderr
+    return done
+
+
+def cli_json(*arguments):
+    return json.loads(cli(*arguments, "--format", "json").stdout)
+
+
+def write(path, text):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text).lstrip("\n"))
+    return path
+
+
+def write_spec(spec, path="spec.yaml"):
+    return write(path, yaml.safe_dump(spec, sort_keys=False))
+
+
+def picture(path, seed=0, colour=(128, 128, 128)):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    noise = np.random.default_rng(seed).normal(colour, 25, (24, 32, 3))
+    Image.fromarray(noise.clip(0, 255).astype(np.uint8)).save(path)
+    return path
+
+
+def class_folders(root, count=6):
+    for label, (name, colour) in enumerate(
+        {"red_fox": (200, 60, 40), "frog": (50, 180, 60), "jay": (50, 70, 200)}.items()
+    ):
+        for index in range(count):
+            picture(root / name / f"{index}.png", 100 * label + index, colour)
+    return root
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return found
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def mlflow_runs(uri, experiment):
+    from protosweep.platform.tracking import MlflowClient
+
+    client = MlflowClient(uri if isinstance(uri, str) else f"sqlite:///{uri}/mlflow.db")
+    return client, client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+
+
+def python(code, **environment):
+    """What the code prints in a fresh process."""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def standard_layout(root, labelled):
+    """The pair lists and the label file for rows of (attr, obj, set). Returns the label file's rows."""
+    import torch
+
+    for split in ("train", "val", "test"):
+        write(
+            root / PAIR_FOLDER / f"{split}_pairs.txt", "".join({f"{a} {o}\n" for a, o, own in labelled if own == split})
+        )
+    rows = [
+        {"image": f"{a}_{o}/{n}.jpg", "attr": a, "obj": o, "set": split} for n, (a, o, split) in enumerate(labelled)
+    ]
+    torch.save(rows, root / METADATA)
+    return rows

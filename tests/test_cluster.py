@@ -1,0 +1,156 @@
+"""A head and workers on this machine, jobs, and what local mode listens on."""
+
+import json
+import os
+import shutil
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import httpx
+import jsonschema
+import psutil
+import pytest
+import ray
+import yaml
+
+import protosweep
+from protosweep.platform.cluster import Cluster
+from tests import fault_campaign, servers, support
+from tests.fault_campaign import Sweep
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    with closing(servers.Nodes(dashboard=True)) as cluster:
+        cluster.add_worker()
+        cluster.add_worker()
+        yield cluster
+
+
+def submit(nodes, folder, *arguments):
+    command = [
+        servers.RAY,
+        "job",
+        "submit",
+        "--address",
+        nodes.dashboard,
+        "--working-dir",
+        ".",
+        "--",
+        "python",
+        "-m",
+        "protosweep",
+        *arguments,
+    ]
+    return subprocess.run(command, cwd=folder, env=nodes.env, capture_output=True, text=True, timeout=400)
+
+
+def test_a_job_runs_over_both_workers_on_gpu_fractions_and_survives_a_node(nodes, tmp_path, empty_mirror):
+    assert httpx.get(f"{nodes.dashboard}/api/jobs/").status_code == 401
+    sweep = Sweep(tmp_path / "sweep", nodes.driver_env(), empty_mirror, pause=0.15)
+    checkout = tmp_path / "checkout"
+    shutil.copytree(
+        support.REPOSITORY / "protosweep", checkout / "protosweep", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for name in ("walker.py", "spec.yaml"):
+        shutil.copy(sweep.folder / name, support.write(checkout / "specs" / "notes.txt", "").parent)
+    done = submit(
+        nodes, checkout, "sweep", "specs/spec.yaml", "resources.gpu=0.5", "search.trials=2", "--home", str(sweep.home)
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "mean ± sd" in done.stdout and "Report: " in done.stdout and "\x1b[2K" not in done.stdout
+    assert len({step[4] for step in sweep.steps()}) == 2
+    assert {step[5] for step in sweep.steps()} == {"per_process_memory_fraction:0.5"}
+
+    refused = submit(nodes, checkout, "sweep", "specs/spec.yaml", "--home", "relative")
+    assert refused.returncode != 0 and "would be lost" in refused.stdout
+
+    finished, steps = sweep.done(), len(sweep.steps())
+    sweep.start("resources.gpu=0.5")
+    servers.kill(servers.marked(servers.NODE_MARK, sweep.until_step(steps + 5)[4]))
+    assert sweep.wait() == 0, sweep.output.read_text()
+    sweep.check_finished(finished, steps)
+
+
+def test_lgpro_on_a_worker_and_an_exit_status_for_a_failed_run(nodes, tiny, home):
+    spec = support.write_spec(tiny | {"search": {"seeds": [0]}, "resources": {"gpu": 0.25}})
+    support.cli("sweep", spec, env=nodes.driver_env())
+    assert protosweep.status()["runs"][0]["metrics"] == protosweep.run(tiny, home="alone").metrics
+    support.write("job/broken.py", "def train(params, seed):\n    raise MemoryError")
+    support.write("job/spec.yaml", "method: broken:train\nsearch: {seeds: [0]}")
+    failed = submit(nodes, "job", "sweep", "spec.yaml", "--home", str(home))
+    assert failed.returncode == 1 and "1 run(s) failed" in failed.stdout
+
+
+@pytest.mark.skipif(not servers.can_mount(), reason="hiding a folder from one node needs a mount namespace")
+def test_a_node_that_cannot_see_the_store_is_named_before_any_work(nodes, tmp_path):
+    sweep = Sweep(tmp_path / "sweep", nodes.driver_env())
+    blind = nodes.add_worker(hiding=sweep.home)
+    status = sweep.start().wait()
+    servers.kill(servers.marked(servers.NODE_MARK, blind))
+    assert (status, sweep.steps()) == (2, [])
+    assert f"cannot see the home {sweep.home}" in sweep.output.read_text()
+
+
+def test_the_cluster_file_fits_rays_schema_and_a_sweep_waits_for_its_gpus(
+    private_ray, store, tmp_path, monkeypatch, capsys
+):
+    text = (support.REPOSITORY / "ray_cluster.yaml").read_text()
+    jsonschema.validate(
+        yaml.safe_load(text), json.loads((Path(ray.__file__).parent / "autoscaler/ray-schema.json").read_text())
+    )
+    support.write("ray_bootstrap_config.yaml", text)  # where `ray up` leaves it on the head
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with closing(Cluster(store)) as cluster:
+        assert cluster.fit(16, 0.25, "a trial") == {"CPU": 16, "GPU": 0.25}
+        with pytest.raises(protosweep.InputError, match="no node has that or can come"):
+            cluster.fit(1, 64, "a trial")
+    assert "waiting for the autoscaler" in capsys.readouterr().err
+
+
+def test_local_mode_stays_on_loopback_ships_nothing_and_shares_its_home(tmp_path):
+    """Two sweeps start together on a new home, one through `uv run` and beside a large file. A third is refused."""
+    sweep = Sweep(tmp_path / "sweep", pause=0.1)
+    with open(sweep.folder / "large.bin", "wb") as large:
+        large.truncate(2**30)
+    through_uv = ["uv", "run", "--no-project", "--offline"] * bool(shutil.which("uv"))
+    other = subprocess.Popen(
+        [*through_uv, *support.COMMAND, "sweep", "spec.yaml", "name=other"],
+        cwd=sweep.folder,
+        env=sweep.env,
+        stdout=subprocess.DEVNULL,
+    )
+    sweep.start().until_step(20)
+    processes = servers.marked(fault_campaign.TAG, str(sweep.folder))
+    addresses = set()
+    for process in processes:
+        try:
+            addresses |= {end.ip for link in process.net_connections("inet") for end in (link.laddr, link.raddr) if end}
+        except psutil.Error:
+            continue
+    assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    scratches = {
+        process.environ().get("PROTOSWEEP_PRIVATE_RAY") for process in processes if "raylet" in servers.title(process)
+    }
+    assert not [path for scratch in scratches for path in Path(scratch).rglob("large.bin")]
+    support.wait_until(lambda: all(one["driver_running"] for one in protosweep.status(home=sweep.home)["sweeps"]))
+    assert "another driver" in support.cli("sweep", "spec.yaml", status=2, cwd=sweep.folder, env=sweep.env).stderr
+    assert "under way" in support.cli("clean", status=2, env=sweep.env).stderr
+    assert (sweep.wait(), other.wait(400)) == (0, 0)
+    assert len(sweep.steps()) == 12 * fault_campaign.STEPS, "runs that both sweeps need are trained once"
+    sweep.check_finished({}, 0)
+    assert not [
+        line for line in sweep.output.read_text().splitlines() if "WARNING" in line or "INFO" in line or "pid=" in line
+    ]
+
+
+def test_sixteen_workers_on_a_new_store_with_the_ui_open(tmp_path, monkeypatch):
+    sweep = Sweep(tmp_path / "sweep", pause=0.1)
+    monkeypatch.setenv("PROTOSWEEP_HOME", str(sweep.home))
+    sweep.start("resources.cpu=" + str(len(os.sched_getaffinity(0)) / 16), "search.seeds=[0, 1, 2, 3, 4]")
+    port = support.free_port()
+    with closing(servers.Server([*support.COMMAND, "ui", "--port", str(port)], port)) as ui:
+        assert sweep.wait() == 0, sweep.output.read_text()
+        assert [run.info.status for run in support.mlflow_runs(ui.url, "walk")[1]] == ["FINISHED"] * 24
+    assert len(sweep.done()) == 20

@@ -1,0 +1,101 @@
+"""Every packaged study, end to end at toy size, in one home so that they share runs."""
+
+import shutil
+
+import pytest
+
+import protosweep
+from protosweep.language import sources
+from protosweep.reports.published import published_tables
+from protosweep.search_spaces import studies
+from protosweep.spec import load_spec
+from tests import support
+
+EXPECTED_TEXT = {
+    "lgpro-main": [
+        "Troika | quoted",
+        "Settings that differ",
+        "LGPro beats ClusPro",
+        "t-SNE",
+        "FPR at 95% TPR",
+        "Kendall τ",
+        "anchor",
+        "error rates",
+    ],
+    "lgpro-gamma": ["by gamma"],
+    "lgpro-k": ["k=adaptive | k=visual"],
+    "lgpro-search": ["Unequal budgets", "best mean over seeds"],
+    "lgpro-variance": ["share of the variance"],
+    "cgbc-main": ["p, images", "view-50 | quoted"],
+}
+
+
+def has_wordnet():
+    try:
+        return bool(sources.hypernyms("boot", 1))
+    except protosweep.InputError:
+        return False
+
+
+@pytest.fixture(scope="module")
+def shared_home(tmp_path_factory, empty_mirror, private_ray):
+    home = tmp_path_factory.mktemp("studies")
+    shutil.copy(empty_mirror, home)
+    return home
+
+
+@pytest.mark.parametrize("name", studies())
+def test_a_study_runs(name, shared_home, shapes, photos, backbones, llm, tmp_path):
+    overrides = [f"backbone={backbones['open_clip']}", "llm=openai:mock"]
+    if name.startswith("cgbc"):
+        overrides += [
+            f"data={photos}",
+            "atoms=6",
+            "composites=60",
+            "test_images=3",
+            "augmix=false",
+            "compare.seeds=[0]",
+        ]
+    else:
+        overrides += [f"data={shapes}", "tuning=heads", "epochs=1"]
+        overrides += (
+            ["search.trials=3", "search.seeds=[0]", "confirm.seeds=[5]"]
+            if name == "lgpro-search"
+            else [f"compare.seeds={[0, 1] if name in EXPECTED_TEXT else [0]}"]
+        )
+    if name == "lgpro-cross-dataset":
+        other = shutil.copytree(shapes, tmp_path / "other")
+        (other / "labels.csv").write_text((other / "labels.csv").read_text().replace(",star,", ",starfish,"))
+        overrides.append(f"test_data={other}")
+    if name == "lgpro-text-sources" and not has_wordnet():
+        overrides.append("compare.arms.wordnet=null")
+    result = protosweep.sweep(name, *overrides, home=shared_home)
+    assert result.finished, result.failed
+    report = result.report.with_suffix(".md").read_text()
+    assert not [text for text in [*EXPECTED_TEXT.get(name, []), "To rerun this"] if text not in report]
+    assert "http://" not in result.report.read_text().replace("http://127.0.0.1", "")
+
+
+@pytest.mark.parametrize("name", studies())
+def test_plan_needs_no_data_or_weights_and_lists_them(name):
+    forecast = protosweep.plan(name)
+    assert forecast.runs > forecast.cached == 0 and forecast.refusal is None
+    assert any("does not exist" in line for line in forecast.missing)
+
+
+def test_plan_exits_0_for_what_can_be_fetched_and_2_for_a_wrong_path():
+    assert "protosweep data get cgqa" in support.cli("plan", "lgpro-main").stdout
+    assert "no/such" in support.cli("plan", "lgpro-main", "data=no/such", status=2).stderr
+
+
+def test_published_tables_fit_their_studies():
+    for name, table in published_tables().items():
+        arms = load_spec(name).compare.arms
+        assert all(arm in arms for claim in table["claims"] for arm in claim[1:3])
+        assert {len(row) for rows in table["figures"].values() for row in rows.values()} == {len(table["metrics"])}
+
+
+@pytest.mark.skipif(not has_wordnet(), reason="WordNet's data is absent")
+def test_hypernyms():
+    assert "sandals, a kind of shoe" in sources.hypernyms("sandals", 8)
+    assert sources.hypernyms("xqzv", 8) == ["xqzv"]

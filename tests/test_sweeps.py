@@ -1,0 +1,261 @@
+"""Whole sweeps through real Ray, Tune, Optuna and MLflow."""
+
+import csv
+import json
+import statistics
+from pathlib import Path
+
+import optuna
+import pytest
+
+import protosweep
+from protosweep import InputError
+from tests import support
+
+METHOD = """
+import os, random, sys, time
+from pathlib import Path
+
+def train(params, seed):
+    with open(params["log"], "a") as log:
+        print(params["x"], seed, "torch" in sys.modules, file=log)
+    if params["x"] == params.get("fails") and Path(params["log"] + ".broken").exists():
+        if seed == 0:
+            raise MemoryError("CUDA out of memory")
+        if seed == 1:
+            yield {"val/score": float("nan")}
+            return
+    noise = random.Random(f"{params['x']} {seed}").gauss(0, 0.1)
+    for epoch in range(params.get("epochs", 3)):
+        time.sleep(params.get("pause", 0))
+        yield {"val/score": epoch - abs(params["x"] - 2) + noise, "val/top@1": 1, "test/score": 987.654 + params["x"] + noise}
+"""
+
+
+@pytest.fixture
+def spec(ray_home, tmp_path):
+    support.write("toy.py", METHOD)
+    return {
+        "name": "toy",
+        "method": "toy:train",
+        "params": {"log": str(tmp_path / "calls")},
+        "space": {"x": [0, 1, 2]},
+        "search": {"sampler": "grid", "seeds": [0, 1, 2], "race": False},
+    }
+
+
+def calls():
+    return Path("calls").read_text().splitlines()
+
+
+def study(home, name="toy"):
+    backend = optuna.storages.journal.JournalFileBackend(str(home / "sweeps" / name / "optuna.journal"))
+    return optuna.load_study(study_name=name, storage=optuna.storages.JournalStorage(backend))
+
+
+def test_search_confirmation_report_and_mirror(spec, home):
+    result = protosweep.sweep(spec, "confirm={seeds: [7, 8, 9], baseline: {x: 0}}")
+    assert (result.winner, result.finished, result.trained, len(calls())) == ({"x": 2}, True, 15, 15)
+    assert result.table.rows[0].outcome == "better"
+    assert all(line.endswith("False") for line in calls()), "a method without torch must not import it"
+    report = home / "sweeps/toy/report"
+    assert {"report.html", "report.md", "sigma.tex", "sigma.csv", "runs.csv", "figures"} == {
+        path.name for path in report.iterdir()
+    }
+
+    client, runs = support.mlflow_runs(home, "toy")
+    parents = {run.info.run_id: run for run in runs if "mlflow.parentRunId" not in run.data.tags}
+    assert (len(parents), len(runs), {run.info.status for run in runs}) == (5, 20, {"FINISHED"})
+    for parent_id, parent in parents.items():
+        children = [run for run in runs if run.data.tags.get("mlflow.parentRunId") == parent_id]
+        scores = [child.data.metrics["val/score"] for child in children]
+        assert [parent.data.metrics[key] for key in ("n", "val/score_mean", "val/score_sd")] == pytest.approx(
+            [3, statistics.mean(scores), statistics.stdev(scores)]
+        )
+    child = children[0]
+    assert [point.step for point in client.get_metric_history(child.info.run_id, "epoch/val/score")] == [1, 2, 3]
+    assert {"environment.python", "environment.source", "method_version"} <= child.data.tags.keys()
+    assert "val/top_at_1" in child.data.metrics
+    assert (
+        sum("report/sigma.tex" in [file.path for file in client.list_artifacts(one, "report")] for one in parents) == 1
+    )
+
+    table = protosweep.sigma("mlflow:toy", "toy:train (baseline)")
+    assert {row.cell.method: row.summary for row in table.rows} == {
+        row.cell.method: row.summary for row in result.table.rows
+    }
+
+    assert protosweep.sweep(spec, "confirm={seeds: [7, 8, 9], baseline: {x: 0}}").trained == 0
+    assert (
+        protosweep.sweep(spec, "confirm={seeds: [7, 8, 9, 10], baseline: {x: 0}}", "search.seeds=[0, 1, 2, 3]").trained
+        == 5
+    )
+    assert len(calls()) == 20 and len(support.mlflow_runs(home, "toy")[1]) == 25
+    (home / "mlflow.db").rename(home / "old.db")
+    support.cli("sync")
+    assert len(support.mlflow_runs(f"sqlite:///{home}/../home/mlflow.db", "toy")[1]) == 25
+
+
+def test_search_never_sees_a_test_metric_even_when_the_store_has_one(spec, home):
+    assert "test/score" in protosweep.run(spec, "x=1", test=True).metrics
+    result = protosweep.sweep(spec)
+    assert result.trained == 8
+    seen = [json.dumps(protosweep.status()), repr([run.data.metrics for run in support.mlflow_runs(home, "toy")[1]])]
+    seen += [path.read_text() for path in (home / "sweeps/toy").rglob("*") if path.is_file()]
+    assert not [text for text in seen if "test/score" in text]
+
+
+def test_a_failed_run_is_not_scored_and_can_be_retried_alone(spec, home):
+    Path("calls.broken").touch()
+    result = protosweep.sweep(spec, "fails=2")
+    assert result.winner == {"x": 1}
+    errors = [run["error"] for run in result.failed]
+    assert 'raise MemoryError("CUDA out of memory")' in errors[0] and errors[1] == "val/score is not finite"
+    assert [trial.state.name for trial in study(home).trials] == ["COMPLETE", "COMPLETE", "FAIL"]
+    assert "7 done, 2 failed" in " ".join(result.table.notes)
+    (parent,) = [run for run in support.mlflow_runs(home, "toy")[1] if run.info.run_name == "#2 x=2"]
+    assert (parent.info.status, parent.data.metrics) == ("FAILED", {})
+    assert "MemoryError" in support.cli("status", "toy").stdout
+    Path("calls.broken").unlink()
+    assert protosweep.retry("toy", result.failed[0]["id"][:8]).trained == 1
+    assert calls()[9:] == ["2 0 False"]
+
+
+def test_raced_and_pruned_runs_are_pruned_everywhere_and_stay_out_of_the_table(spec, home):
+    overrides = ["space.x=[1, 2, 3, 40, 50]", "search.race=true", "epochs=9"]
+    for name, extra, longest in [("raced", [], 9), ("pruned", ["search.prune=true", "pause=0.01"], 4)]:
+        result = protosweep.sweep(spec, *overrides, *extra, f"name={name}")
+        last = [run for run in result.runs if run["params"]["x"] == 50]
+        assert [run["state"] for run in last][1:] == ["pruned", "pruned"]
+        assert last[0]["epochs"] <= 9 and longest in (last[0]["epochs"], result.runs[-6]["epochs"])
+        assert study(home, name).trials[-1].state.name == "PRUNED"
+        assert not [row for row in result.table.rows if "x=50" in row.cell.method]
+        assert protosweep.sweep(spec, *overrides, *extra, f"name={name}").trained == 0
+
+
+def test_a_changed_space_or_method_is_refused_and_restart_reuses_what_fits(spec, home):
+    protosweep.sweep(spec, "search.seeds=[0]")
+    with pytest.raises(InputError, match=r"space.x was \[0, 1, 2\], now \[1, 2, 3\]"):
+        protosweep.sweep(spec, "space.x=[1, 2, 3]")
+    assert protosweep.sweep(spec, "space.x=[1, 2, 3]", "search.seeds=[0]", restart=True).trained == 1
+    assert len(support.mlflow_runs(home, "toy")[1]) == 6
+    support.write("toy.py", METHOD.replace("0.1", "0.2"))
+    with pytest.raises(InputError, match="the method's source changed"):
+        protosweep.sweep(spec, "space.x=[1, 2, 3]")
+    assert protosweep.sweep(spec, "name=edited", "search.seeds=[0]").trained == 3
+
+
+def test_editing_a_helper_module_changes_the_run(store):
+    support.write("outer.py", "def train(params, seed):\n    import inner\n    return {'val/score': inner.VALUE}")
+    scores = []
+    for value in (1, 22):
+        support.write("inner.py", f"VALUE = {value}")
+        scores.append(protosweep.run({"name": "x", "method": "outer:train"}).metrics["val/score"])
+    assert scores == [1, 22]
+
+
+def test_a_mistyped_metric_stops_the_sweep_and_does_not_block_the_name(spec):
+    with pytest.raises(InputError, match="did you mean 'val/score'"):
+        protosweep.sweep(spec, "search.metric=val/scor")
+    assert protosweep.sweep(spec).finished
+
+
+def test_a_time_budget_stops_and_the_same_command_goes_on_and_plan_estimates_the_rest(spec):
+    spec["params"]["pause"] = 0.1
+    spec["space"]["x"] = list(range(10))
+    spec["search"]["seeds"] = [0]
+    assert protosweep.plan(spec).seconds is None
+    protosweep.run(spec, "x=0")
+    forecast = protosweep.plan(spec)
+    assert (forecast.runs, forecast.cached) == (10, 1) and forecast.seconds >= 9 * 0.3 and forecast.disk_bytes > 0
+    stopped = protosweep.sweep(spec, "budget=0.01")
+    assert not stopped.finished and not stopped.failed
+    assert protosweep.sweep(spec).finished
+
+
+def test_a_later_winner_is_confirmed_and_the_earlier_look_at_the_test_is_reported(spec):
+    protosweep.sweep(spec, "search.trials=2", "confirm.seeds=[7]", "search.seeds=[0]")
+    result = protosweep.sweep(spec, "confirm.seeds=[7]", "search.seeds=[0]")
+    assert [run["params"]["x"] for run in result.runs if run["phase"] == "confirm"] == [2]
+    assert "also scored for 1 earlier winner" in " ".join(result.table.notes)
+
+
+def test_a_dead_knob_is_named(spec):
+    result = protosweep.sweep(spec, "space={x: [0, 1], unused: [a, b]}", "search.seeds=[0]")
+    assert [note for note in result.table.notes if "dead knob" in note] == [
+        "'unused' is a dead knob here: changing it left the results bit-identical."
+    ]
+
+
+def test_a_gpu_that_cannot_come_is_refused(spec):
+    with pytest.raises(InputError, match="needs 1 CPU and 64 GPU, and no node has that or can come"):
+        protosweep.sweep(spec, "resources={cpu: 1, gpu: 64}")
+
+
+def test_a_method_that_kills_its_worker_fails_with_a_cause(ray_home):
+    support.write(
+        "dies.py", "import os\ndef train(params, seed):\n    seed or os._exit(9)\n    return {'val/score': 1}"
+    )
+    result = protosweep.sweep({"name": "dies", "method": "dies:train", "search": {"seeds": [0, 1]}})
+    assert [run["state"] for run in result.runs] == ["failed", "done"]
+    assert "its worker died" in result.failed[0]["error"]
+
+
+def test_lgpro_from_text_to_model(tiny, llm, ray_home, tmp_path, shapes):
+    tiny["params"] |= {"text_source": "llm", "llm": "openai:mock"}
+    tiny |= {
+        "space": {
+            "gamma": {"low": 0.01, "high": 2, "log": True},
+            "n": [8, 40],
+            "temperature": [0.7, 1.0],
+            "k": [2, "adaptive"],
+        },
+        "search": {"trials": 3, "seeds": [0, 1]},
+        "confirm": {"seeds": [5, 6], "baseline": {"method": "cluspro"}},
+    }
+    assert protosweep.plan(tiny).llm_calls == 9 * 2 * 2
+    result = protosweep.sweep(tiny)
+    asked = len(llm.calls)
+    assert (result.finished, result.trained, asked) == (True, 10, 36)
+    assert (protosweep.sweep(tiny).trained, len(llm.calls), protosweep.plan(tiny).cached) == (0, asked, 10)
+    with open(result.report.parent / "sigma.csv") as file:
+        assert [row["metric"] for row in csv.DictReader(file)] == ["test/closed/auc"] * 2 + ["test/open/auc"] * 2
+
+    inside = next(run for run in result.runs if run["phase"] == "confirm")
+    alone = protosweep.run(
+        tiny, *(f"{key}={value}" for key, value in result.winner.items()), seed=5, test=True, home=tmp_path / "alone"
+    )
+    assert (alone.id, alone.metrics) == (inside["id"], inside["metrics"])
+
+    image = next(shapes.glob("images/*"))
+    expected = protosweep.predict("tiny", [image])[0]["predictions"]
+    (winner,) = [run for run in support.mlflow_runs(ray_home.home, "tiny")[1] if "model_run_id" in run.data.tags]
+    code = f"""
+import json, mlflow
+mlflow.set_tracking_uri("sqlite:///{ray_home.home}/mlflow.db")
+print(json.dumps(mlflow.pyfunc.load_model("runs:/{winner.info.run_id}/model").predict([{str(image)!r}])))"""
+    assert json.loads(support.python(code, PROTOSWEEP_HOME=str(tmp_path / "fresh")))[0] == [
+        guess | {"score": pytest.approx(guess["score"], abs=1e-4)} for guess in expected
+    ]
+    assert not list(ray_home.home.rglob("*.pkl"))
+
+    bank = next((ray_home.home / "banks").iterdir())
+    for path in bank.parent.iterdir():
+        path.write_text(path.read_text().replace("shiny", "glossy"))
+    with pytest.raises(InputError, match="the text, data or code behind"):
+        protosweep.sweep(tiny)
+
+
+def test_the_scikit_learn_example(ray_home):
+    result = protosweep.sweep(support.REPOSITORY / "examples/sklearn/spec.yaml", "search.trials=4")
+    assert result.finished and result.table.rows[0].summary.mean > 0.85
+    assert isinstance(result.winner["max_depth"], int)
+
+
+def test_the_extra_loss_example(ray_home, tiny):
+    overrides = [f"{key}={value}" for key, value in tiny["params"].items()]
+    result = protosweep.sweep(
+        support.REPOSITORY / "examples/extra_loss/spec.yaml", *overrides, "search.seeds=[0]", "confirm.seeds=[1]"
+    )
+    assert result.finished
+    assert ["train/overlap" in run["metrics"] for run in result.runs] == [True, True, True, False]

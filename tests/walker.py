@@ -1,0 +1,64 @@
+"""A method with state, generated text and no torch. Any lost or repeated step changes its result."""
+
+import os
+import time
+
+import numpy as np
+
+from protosweep.files import derive_seed, digest
+from protosweep.language.generate import Recipe, Subject, TextJob
+from protosweep.trainables.protocol import Settings
+
+
+class WalkerSettings(Settings):
+    EXECUTION_KEYS = frozenset({"log", "pause"})
+
+    x: float = 0
+    log: str
+    pause: float = 0.03
+    talks: bool = False
+
+    def text_job(self, seed, workspace):
+        subjects = [Subject("obj", f"thing {number}", ("Describe it",)) for number in range(6)]
+        return TextJob(Recipe("openai:mock", 1.0, 0, 32), subjects, 4) if self.talks else None
+
+    def inputs(self, seed, workspace):
+        return {"text": digest(self.text_job(seed, workspace).lines(workspace.store))} if self.talks else {}
+
+
+class Walker:
+    Settings = WalkerSettings
+    select = "val/score"
+    epochs = 4
+
+    def __init__(self, settings, seed, workspace):
+        self.settings, self.seed, self.workspace = settings, seed, workspace
+        self.position = np.array(settings.x + derive_seed(settings.inputs(seed, workspace)) / 2**31)
+        self.steps = 0
+
+    def train_epoch(self, epoch):
+        while self.steps < 3 * (epoch + 1):
+            self.workspace.pause_point()
+            with open(self.settings.log, "a") as log:
+                print(
+                    self.settings.x,
+                    self.seed,
+                    self.steps,
+                    os.getpid(),
+                    os.environ.get("PROTOSWEEP_TEST_NODE"),
+                    os.environ.get("PYTORCH_CUDA_ALLOC_CONF"),
+                    file=log,
+                )
+            time.sleep(self.settings.pause)
+            self.position = np.sin(3 * self.position + self.seed) + self.steps / 7
+            self.steps += 1
+        return self.evaluate("val")
+
+    def evaluate(self, split):
+        return {f"{split}/score": self.position}
+
+    def state_dict(self):
+        return {"position": self.position, "steps": np.array(self.steps)}
+
+    def load_state_dict(self, state):
+        self.position, self.steps = state["position"], int(state["steps"])
