@@ -16,7 +16,8 @@ prompts = normalize(torch.randn(options.classes, 50, 512, device=device), dim=-1
 took = seconds(lambda: class_scores(images, prompts, 100, "upper"), 1, GPU)
 peak = torch.cuda.max_memory_allocated() if GPU else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 print(
-    f"streamed: {took:.1f} s, peak {peak / 1e9:.1f} GB; all scores at once would take {len(images) * prompts[..., 0].numel() * 4 / 1e9:.0f} GB"
+    f"streamed: {took:.1f} s, peak {peak / 1e9:.1f} GB; all scores at once would take "
+    f"{len(images) * prompts[..., 0].numel() * 4 / 1e9:.0f} GB"
 )
 looped = seconds(lambda: plain.upper_class_scores(images, prompts[: options.looped], 100), 1, GPU)
 print(f"a class at a time: {looped * options.classes / options.looped:.1f} s, scaled from {options.looped} classes")

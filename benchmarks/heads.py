@@ -28,6 +28,7 @@ with tempfile.TemporaryDirectory() as scratch:
         products = sum(event.self_cpu_time_total for event in events if "mm" in event.key) / 1000
         rest = sum(event.self_cpu_time_total for event in events) / 1000 - products
         print(
-            f"{name}: {times[name]:.1f} s a run; an epoch has {products:.0f} ms of matrix products, {rest:.0f} ms of other kernels"
+            f"{name}: {times[name]:.1f} s a run; an epoch has {products:.0f} ms of matrix products, "
+            f"{rest:.0f} ms of other kernels"
         )
 print(f"ratio: {times['prototypes=true'] / times['prototypes=false']:.2f}")

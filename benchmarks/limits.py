@@ -1,4 +1,4 @@
-"""How `data check` grows with the labels, and how fast input past a limit is refused, under a cap on memory and time."""
+"""How `data check` grows with the labels, and how fast a limit refuses, under a cap on memory and time."""
 
 import resource
 import subprocess

@@ -30,7 +30,8 @@ def measure(shape):
     bank.assign = lambda z, own, _, transport: plain.assign(bank, z, own, transport)
     looped = seconds(prototype_work, options.repeats, 1)
     print(
-        f"{shape}: {1000 * alone:.1f} ms alone, {1000 * looped:.1f} ms with the loop; adds {1 - without / whole:.1%} of the step"
+        f"{shape}: {1000 * alone:.1f} ms alone, {1000 * looped:.1f} ms with the loop; adds "
+        f"{1 - without / whole:.1%} of the step"
     )
 
 

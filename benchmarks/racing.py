@@ -1,4 +1,4 @@
-"""Regret and epochs of racing and pruning against every seed of every configuration, and false verdicts for equal arms."""
+"""Regret and epochs of racing and pruning against running every seed, and false verdicts for equal arms."""
 
 import argparse
 from collections import Counter
@@ -25,7 +25,8 @@ for seeds in (3, 5):
         low, high = summarise((found[:, 0] - every[:, 0]).tolist()).interval
         share = found[:, 1].sum() / every[:, 1].sum()
         print(
-            f"{seeds} seeds, {name}: regret {found[:, 0].mean():.3f} (change {low:+.3f} to {high:+.3f}), {share:.0%} of the epochs",
+            f"{seeds} seeds, {name}: regret {found[:, 0].mean():.3f} (change {low:+.3f} to {high:+.3f}), "
+            f"{share:.0%} of the epochs",
             flush=True,
         )
 

@@ -1,6 +1,7 @@
 """A whole `full` step: the default path, the deterministic one, and a plain one.
 
-Plain is eager, with the library's padded text pass in chunks and one transport solve a primitive. All are bf16 on a GPU.
+Plain is eager, with the library's padded text pass in chunks and one transport solve a primitive.
+All are bf16 on a GPU.
 """
 
 import functools

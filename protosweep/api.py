@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from protosweep.data.check import Findings
     from protosweep.forecast import Forecast
     from protosweep.planning import Plan
+    from protosweep.reports.results import SweepResults
     from protosweep.reports.sigma import SigmaTable
 
 Place = str | Path
@@ -42,7 +43,7 @@ class SweepResult:
 
     @property
     def failed(self) -> list[dict[str, Any]]:
-        return [run for run in self.runs if run["state"] == "failed" and not run["interrupted"]]
+        return [run for run in self.runs if run["state"] == "failed"]
 
 
 def _path(place: Place) -> Path:
@@ -57,8 +58,6 @@ def _plan(spec: SpecSource, overrides: Sequence[str], home: Place | None, downlo
 
 
 def _listed(run: Run) -> dict[str, Any]:
-    from protosweep.store import INTERRUPTED
-
     entry = run.entry
     return {
         "id": run.id,
@@ -72,11 +71,10 @@ def _listed(run: Run) -> dict[str, Any]:
         "metrics": run.metrics,
         "epochs": len(run.record.history) if run.record else 0,
         "error": run.error,
-        "interrupted": run.error == INTERRUPTED,
     }
 
 
-def _result(results: Any, trained: int = 0) -> SweepResult:
+def _result(results: "SweepResults", trained: int = 0) -> SweepResult:
     ledger = results.ledger
     winner = results.ranked[0].values if results.ranked else None
     runs = [_listed(run) for run in results.all_runs]
@@ -217,8 +215,7 @@ def sync(name: str | None = None, *, home: Place | None = None) -> list[str]:
     idle = [ledger for ledger in ledgers if not ledger.is_running]
     for ledger in idle:
         try:
-            with ledger.lock:
-                Mirror(ledger).sync_all(live=False)
+            Mirror(ledger).sync_all(live=False)
         except Exception as error:  # of MLflow, its database or the network
             raise WorkError(f"cannot write to MLflow: {without_secrets(first_line(error))}") from None
     return [ledger.name for ledger in idle]

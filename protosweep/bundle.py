@@ -16,10 +16,10 @@ import yaml
 from protosweep.archives import unpack
 from protosweep.data.readers import read_dataset
 from protosweep.environment import versions
-from protosweep.errors import InputError, WorkError, listing, unknown
+from protosweep.errors import InputError, WorkError, unknown
 from protosweep.files import digest, file_digest, read_user_json, replacing, write_text
 from protosweep.ledger import Ledger
-from protosweep.planning import Plan
+from protosweep.planning import Arm, Plan
 from protosweep.reports.write import write_report
 from protosweep.spec import load_spec
 from protosweep.store import Store
@@ -65,7 +65,7 @@ def export(ledger: Ledger, target: Path) -> Path:
         }
         record["error"] = run.error and run.error.strip().splitlines()[-1]
         texts = {
-            key: f"texts/{file_digest(Path(path))[:16]}.json"
+            key: f"texts/{file_digest(Path(str(path)))[:16]}.json"
             for key in TEXT_KEYS
             if _is_file(path := run.entry.params.get(key))
         }
@@ -167,15 +167,14 @@ def _verify(
     old = next((run for run in matches if run["phase"] != "search"), matches[0])
     if method is None and old["method"] not in COMPOSITIONAL | CLASSIFICATION:
         raise InputError(
-            f"this run's method is {old['method']}. A bundle never picks code to run: if you trust it, add --method {old['method']}"
+            f"this run's method is {old['method']}. A bundle never picks code to run: if you trust it, add "
+            f"--method {old['method']}"
         )
 
     home = Store(scratch / "home")
     for shared in ("cache", "data"):
         (store.home / shared).mkdir(exist_ok=True)
         (home.home / shared).symlink_to(store.home / shared)
-    if (folder / "banks").is_dir():
-        (folder / "banks").replace(home.home / "banks")
     params = old["params"] | {key: str(_inside(folder, name)) for key, name in old["texts"].items()} | overrides
     plan = Plan(
         load_spec(
@@ -195,10 +194,7 @@ def _verify(
                 Path(root), folder / "splits" / f"{Path(old['params'][key]).name}.csv", scratch / key, key
             )
             arm = plan.arm(params, "verify")
-    if (job := arm.settings.text_job(old["seed"], plan.workspace)) and job.shortfalls(home):
-        raise InputError(
-            f"the bundle has no text for {listing(subject.name for subject in job.shortfalls(home))}: is this the same data?"
-        )
+    _install_bank(arm, old, folder / "banks", plan)
     arm.settings.warm(old["seed"], old["phase"] != "search", plan.workspace)
     new = runner.run(plan.job(arm, old["seed"], test=old["phase"] != "search"), plan.workspace)
     if new.error:
@@ -227,6 +223,18 @@ def _verify(
     close = compared and not other_inputs and all(map(within_noise, compared))
     verdict = "identical" if now == old["metrics"] else "within seed noise" if close else "different"
     return Verification(old["id"], verdict, {name: (old["metrics"][name], now.get(name)) for name in compared}, changed)
+
+
+def _install_bank(arm: Arm, old: dict[str, Any], banks: Path, plan: Plan) -> None:
+    """The run's bank is known by its text, since a bank's name depends on where the LLM was."""
+    job = arm.settings.text_job(old["seed"], plan.workspace)
+    if job is None:
+        return
+    for bank in sorted(banks.glob("*.json")):
+        write_text(job.path(plan.store), bank.read_text(encoding="utf-8"))
+        if arm.settings.inputs(old["seed"], plan.workspace).get("text") == old["inputs"].get("text"):
+            return
+    raise InputError("the bundle has no text that fits this run: are the labels of this data the same?")
 
 
 def _with_bundled_split(root: Path, split: Path, folder: Path, key: str) -> str:

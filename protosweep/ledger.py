@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from protosweep.errors import InputError, unknown
 from protosweep.files import Arrays, read_arrays, read_json, write_json
-from protosweep.store import Record, State, Store, is_held
+from protosweep.store import INTERRUPTED, Record, State, Store, is_held
 
 Phase = Literal["search", "confirm", "compare"]
 WINNER = "winner"
@@ -106,8 +106,10 @@ class Ledger:
             return Run(entry, seed, run_id, "failed", record, error=record.error) if record.error else None
         return Run(entry, seed, run_id, "done", record, record.metrics | record.test_metrics)
 
-    def runs(self, entry: Entry) -> list[Run]:
-        return [run for seed in entry.runs if (run := self.run(entry, int(seed)))]
+    def runs(self, entry: Entry, interrupted: bool = False) -> list[Run]:
+        """A run that was interrupted has not failed: unless it is asked for, it counts as still to come."""
+        found = (self.run(entry, int(seed)) for seed in entry.runs)
+        return [run for run in found if run and (interrupted or run.state != "failed" or run.error != INTERRUPTED)]
 
     def all_runs(self) -> list[Run]:
         return [run for entry in self.phase("search") + self.phase("confirm", "compare") for run in self.runs(entry)]

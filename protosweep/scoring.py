@@ -25,7 +25,8 @@ def score_file(root: Path, path: Path, split: str, world: str, exact: bool) -> d
     expected = (len(dataset.by_split[split]), len(dataset.attrs), len(dataset.objs))
     if scores.shape != expected or scores.dtype.kind not in "fiu":
         raise InputError(
-            f"{path} is {scores.dtype} {list(scores.shape)}, and must be numbers shaped [image, attribute, object] = {list(expected)}"
+            f"{path} is {scores.dtype} {list(scores.shape)}, and must be numbers shaped [image, attribute, "
+            f"object] = {list(expected)}"
         )
     candidates = Candidates.of(dataset, split)
     groups = np.where(candidates.groups == OPEN_ONLY, CLOSED if world == "open" else -1, candidates.groups)

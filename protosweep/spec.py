@@ -77,6 +77,7 @@ class Compare(Section):
     )
     seeds: Seeds = Field([0, 1, 2], description="The seeds of every arm.")
     baseline: str | None = Field(None, description="The arm that the others are tested against: by default the first.")
+    only: list[str] = Field([], description="Run only these arms.")
     datasets: dict[str, dict[str, Any]] = Field({}, description="More overrides by name, crossed with the arms.")
 
     @model_validator(mode="before")
@@ -92,6 +93,10 @@ class Compare(Section):
 
     @model_validator(mode="after")
     def _baseline_is_an_arm(self) -> Self:
+        for name in self.only:
+            if name not in self.arms:
+                raise ValueError(unknown("arm", name, self.arms))
+        self.arms = {name: own for name, own in self.arms.items() if name in self.only or not self.only}
         if self.baseline is not None and self.baseline not in self.arms:
             raise ValueError(unknown("baseline", self.baseline, self.arms))
         return self

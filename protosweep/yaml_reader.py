@@ -46,7 +46,7 @@ def _check_size(text: str, where: object) -> None:
     open_nodes: list[list[Any]] = [[None, 0, 0]]  # anchor, values inside, depth inside
     for event in yaml.parse(text, _Loader):
         if getattr(event, "tag", None) not in (None, f"{TAG}str"):
-            raise InputError(f"{where}, line {event.start_mark.line + 1}: YAML tags are not allowed")
+            raise InputError(f"{where} has a tag (!): YAML tags are not allowed")
         if isinstance(event, yaml.CollectionStartEvent):
             open_nodes.append([event.anchor, 1, 0])
             values, depth = 0, 0

@@ -190,7 +190,7 @@ class Campaign(contextlib.ExitStack):
         elif kind == "mlflow":
             self.mlflow.start()
         elif kind == "record":
-            own = sorted(sweep.home.glob("sweeps/walk/configurations/*.json")) + [sweep.home / "sweeps/walk/sweep.json"]
+            own = sorted(sweep.home.glob("sweeps/walk/**/[!.]*.json"))
             files = [
                 store.run_folder(draw.choice(sorted(run_id for run_id, _ in done.values()))) / "record.json",
                 draw.choice(own),

@@ -6,9 +6,26 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-WORDS = (
-    "worn shiny rough pale dark round narrow woven soft ridged bright matte edge surface rim grain stripe speck".split()
-)
+WORDS = [
+    "worn",
+    "shiny",
+    "rough",
+    "pale",
+    "dark",
+    "round",
+    "narrow",
+    "woven",
+    "soft",
+    "ridged",
+    "bright",
+    "matte",
+    "edge",
+    "surface",
+    "rim",
+    "grain",
+    "stripe",
+    "speck",
+]
 
 
 def lines_for(body, count):

@@ -12,7 +12,10 @@ from protosweep.search_spaces.space import Range
 from protosweep.spec import Spec, load_spec
 from tests import support
 
-CLEAN = "name: s\nmethod: lgpro\nparams:\n  data: d\n  lr: 0.0001\nspace:\n  gamma: {low: 0.01, high: 2.0}\n  mu: [0.5, 0.9]\n"
+CLEAN = (
+    "name: s\nmethod: lgpro\nparams:\n  data: d\n  lr: 0.0001\nspace:\n  gamma: {low: 0.01, high: 2.0}\n  mu: "
+    "[0.5, 0.9]\n"
+)
 
 
 def loaded(text, *overrides):

@@ -28,7 +28,8 @@ def train(params, seed):
     noise = random.Random(f"{params['x']} {seed}").gauss(0, 0.1)
     for epoch in range(params.get("epochs", 3)):
         time.sleep(params.get("pause", 0))
-        yield {"val/score": epoch - abs(params["x"] - 2) + noise, "val/top@1": 1, "test/score": 987.654 + params["x"] + noise}
+        score = epoch - abs(params["x"] - 2) + noise
+        yield {"val/score": score, "val/top@1": 1, "test/score": 987.654 + params["x"] + noise}
 """
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from protosweep.errors import InputError, NotFetchedError, first_line, unknown
 from protosweep.files import digest, read_user_json
-from protosweep.hub import model_files, model_folder
+from protosweep.hub import model_files, model_folder, weight_files
 from protosweep.store import Store
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Source:
 
     def fingerprint(self, store: Store) -> str:
         """Covers the weights and the configuration, and so the activation."""
-        files = model_files(self.path) if self.path and self.path.is_dir() else None
+        files = model_files(self.path, self.library) if self.path and self.path.is_dir() else None
         content = store.content_digest(self.path, files) if self.path else "random"
         return digest([self.library, self.architecture, self.tag, content])
 
@@ -43,7 +43,7 @@ def locate(name: str, download: bool = True) -> Source:
             raise InputError(f"backbone '{name}' is a {kind} model: transformers' CLIP and SigLIP are supported")
         return Source(library, folder)
     if rest.startswith(("hf-hub:", "local-dir:", "/", "~", ".")):
-        folder = model_folder(rest.removeprefix("hf-hub:").removeprefix("local-dir:"), download)
+        folder = model_folder(rest.removeprefix("hf-hub:").removeprefix("local-dir:"), download, library)
         if "trust_remote_code" in str(read_user_json(folder / "open_clip_config.json")):
             raise InputError(f"backbone '{name}' asks to run code of its own, which protosweep never does")
         return Source(library, folder)
@@ -68,9 +68,8 @@ def _locate_architecture(architecture: str, tag: str, download: bool) -> Source:
         right = f"{architecture}-quickgelu" if release.get("quick_gelu") else architecture.removesuffix("-quickgelu")
         raise InputError(f"the '{tag}' weights were trained with another activation: use open_clip:{right}/{tag}")
     if release.get("hf_hub", "").endswith("/"):
-        weights = model_files(model_folder(release["hf_hub"].rstrip("/"), download))
-        checkpoint = next((path for path in weights if path.name.startswith("open_clip")), weights[0])
-        return Source("open_clip", checkpoint, architecture, tag)
+        folder = model_folder(release["hf_hub"].rstrip("/"), download, "open_clip")
+        return Source("open_clip", weight_files(folder, "open_clip")[0], architecture, tag)
     if not download:
         raise NotFetchedError(f"the weights {architecture}/{tag} may need a download")
     try:

@@ -72,9 +72,8 @@ def plan(spec: Spec, overrides: Overrides = None, form: Format = "text", home: H
     else:
         print(f"{found.name}: {found.configurations} configurations, at most {found.runs} runs")
         print(f"Cache hits: {found.cached}; to train: {found.runs - found.cached}")
-        print(
-            f"LLM calls to come: {'unknown until nothing is missing' if found.missing else f'at least {found.llm_calls}' if found.llm_calls else 0}"
-        )
+        calls = f"{found.llm_calls}, if the model follows its prompt" if found.llm_calls else "0"
+        print(f"LLM calls to come: {'unknown until nothing is missing' if found.missing else calls}")
         if found.seconds is None:
             print("Time and disk: unknown until a run of each kind has finished here")
         elif found.based_on_runs:
@@ -126,7 +125,8 @@ def describe(
         cost = "" if bank["cost"] is None else f", cost {bank['cost']:.4g}"
         tokens = f"{bank['prompt_tokens']:,} tokens in, {bank['completion_tokens']:,} out"
         print(
-            f"{bank['path']}\n  {bank['llm']} at temperature {bank['temperature']}: {bank['calls']} calls, {tokens}{cost}"
+            f"{bank['path']}\n  {bank['llm']} at temperature {bank['temperature']}: {bank['calls']} calls, "
+            f"{tokens}{cost}"
         )
 
 

@@ -66,9 +66,14 @@ PARTS = {
 }
 TERMS = {
     "ut-zappos": "UT-Zappos is by Yu and Grauman, for non-commercial use only. Its split is by Purushwalkam et al.",
-    "mit-states": "MIT-States is by Isola, Lim and Adelson, and its split by Purushwalkam et al. Its web images keep their owners' rights.",
+    "mit-states": (
+        "MIT-States is by Isola, Lim and Adelson, and its split by Purushwalkam et al. Its web images keep their "
+        "owners' rights."
+    ),
     "cgqa": "C-GQA is by Naeem et al., from GQA and Visual Genome. Their terms apply to its images.",
-    "eurosat": "EuroSAT is by Helber et al., under the MIT licence, from Copernicus Sentinel data. Its split is by Zhou et al.",
+    "eurosat": (
+        "EuroSAT is by Helber et al., under the MIT licence, from Copernicus Sentinel data. Its split is by Zhou et al."
+    ),
 }
 
 

@@ -32,7 +32,7 @@ def _covering_pairs(pairs: list[Pair], draw: random.Random) -> set[Pair]:
     )
     graph = coo_array((np.ones(len(pairs)), ([attrs[a] for a, _ in pairs], [objs[o] for _, o in pairs])))
     partner = maximum_bipartite_matching(graph.tocsr(), perm_type="column")
-    cover = {(a, o) for a, o in pairs if partner[attrs[a]] == objs[o]}
+    cover: set[Pair] = {(a, o) for a, o in pairs if partner[attrs[a]] == objs[o]}
     held_attrs, held_objs = (set(names) for names in zip(*cover, strict=True))
     for a, o in pairs:
         if a not in held_attrs or o not in held_objs:

@@ -2,6 +2,7 @@
 
 import random
 import string
+from typing import Any
 
 from protosweep.errors import InputError
 
@@ -22,7 +23,7 @@ def hypernyms(name: str, count: int) -> list[str]:
         from nltk.corpus import wordnet
 
         words = [name.replace(" ", "_"), *reversed(name.split())]
-        senses = next((found for word in words if (found := wordnet.synsets(word))), [])
+        senses: list[Any] = next((found for word in words if (found := wordnet.synsets(word))), [])
     except (ImportError, LookupError):
         raise InputError(
             "'text_source: wordnet' needs the 'wordnet' extra, and then: python -m nltk.downloader wordnet"

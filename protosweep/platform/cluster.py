@@ -30,9 +30,11 @@ QUIET = {
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_FORCE_TRIAL_CLEANUP_S": "5",
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # by default actors would start one by one; the searcher sets the limit
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # Tune's own snapshot grows with every trial, and is never read
 }
+AUTOSCALER_BACKLOG = 8
 # Ray keeps the first token that a process sees.
 _TOKEN = secrets.token_hex(32)
 
@@ -79,9 +81,10 @@ class Cluster:
         if self.connected:
             return
         self._exits.enter_context(environment(QUIET))
-        self.scratch = Path(
-            self._exits.enter_context(tempfile.TemporaryDirectory(prefix="ps-", ignore_cleanup_errors=True))
-        )
+        # Ray puts sockets here, and a socket's whole path must be under 108 bytes.
+        parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 20 else "/tmp"
+        scratch = tempfile.TemporaryDirectory(prefix="ps-", dir=parent, ignore_cleanup_errors=True)
+        self.scratch = Path(self._exits.enter_context(scratch))
         address = os.environ.get("RAY_ADDRESS", "local") or "local"
         self.private = address == "local" and not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
         if self.private:
@@ -181,6 +184,12 @@ class Cluster:
                 raise InputError(f"{need}, and no node has that or can come (the most is {most}): lower 'resources'")
             say(f"{need}: waiting for the autoscaler to add a node")
         return {"CPU": cpu, "GPU": gpu}
+
+    def capacity(self, resources: Mapping[str, float]) -> int:
+        """Trials to hand out at once: those that fit, one for the next free actor, and more to wake an autoscaler."""
+        asked = {kind: amount for kind, amount in resources.items() if amount}
+        slots = sum(int(min(node.get(kind, 0) / asked[kind] for kind in asked) + 1e-6) for node in self.nodes())
+        return slots + (AUTOSCALER_BACKLOG if self.coming_nodes() else 1)
 
     def check_nodes(self, paths: Sequence[str]) -> None:
         """Every node that can work must see this very store, and the data."""

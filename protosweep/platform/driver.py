@@ -27,7 +27,7 @@ from protosweep.trainables.runner import stop_on_signals
 from protosweep.trainables.workspace import Workspace
 
 GRACE_SECONDS = 20.0
-LIVE_CURVES_SECONDS = 20.0
+REFRESH_SECONDS = 20.0
 
 
 class Driver:
@@ -40,7 +40,7 @@ class Driver:
         self.out_of_time = False
         self._resources: dict[str, float] | None = None
         self._stopped_at: float | None = None
-        self._mirrored_at = self.started
+        self._refreshed_at = self.started
 
     def run(self, restart: bool = False, retry: Sequence[str] | None = None) -> tuple[SweepResults, int]:
         """The results, and how many runs were trained.
@@ -136,7 +136,7 @@ class Driver:
             stop_on_signals(workspace, signal.SIGINT, signal.SIGTERM),
             progress("Runs", schedule.most_runs()) as advance,
         ):
-            schedule.advance = advance
+            schedule.advance, schedule.capacity = advance, self.cluster.capacity(resources)
             try:
                 run_trials(
                     schedule, first, resources, self.stop_file, lambda: self._tick(schedule), self.cluster.scratch
@@ -161,8 +161,9 @@ class Driver:
 
     def _tick(self, schedule: Schedule) -> None:
         now = time.monotonic()
-        if now - self._mirrored_at > LIVE_CURVES_SECONDS:
-            self._mirrored_at = now
+        if now - self._refreshed_at > REFRESH_SECONDS:
+            self._refreshed_at = now
+            schedule.capacity = self.cluster.capacity(self.resources())
             for assignment in schedule.in_flight:
                 self.mirror.changed(assignment.entry)
         if self._stopped_at is not None:

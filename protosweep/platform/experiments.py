@@ -33,7 +33,8 @@ def read_experiment(
         method = fields["arm"] if "protosweep.key" in fields and method_key == "method" else fields.get(method_key)
         if method is None:
             raise InputError(
-                f"the MLflow run {run.info.run_id} has a {seed_key} and no '{method_key}': name that parameter with --method-key"
+                f"the MLflow run {run.info.run_id} has a {seed_key} and no '{method_key}': name that "
+                "parameter with --method-key"
             )
         finished = run.info.status == "FINISHED"
         key = fields.get("dataset", ""), method, fields[seed_key]

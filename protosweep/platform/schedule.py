@@ -24,7 +24,8 @@ def refusal(name: str, changed: list[str]) -> InputError:
     listed = "".join(f"\n  {change}" for change in changed[:12])
     return InputError(
         f"the sweep '{name}' was started with other settings:{listed}\n"
-        "Give it a new name (name=...), or add --restart. Finished runs stay in the store, and are reused where they fit."
+        "Give it a new name (name=...), or add --restart. Finished runs stay in the store, and are reused "
+        "where they fit."
     )
 
 
@@ -43,6 +44,7 @@ class Schedule:
         self.search: Search | None = None
         self.confirming = False
         self.trained = 0
+        self.capacity = 1  # runs in flight at once, which the driver keeps up with the cluster
         self.advance: Callable[[int], None] = lambda _: None
         spec = plan.spec
         if spec.compare:

@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
 from protosweep import spec
@@ -188,7 +189,7 @@ class Search:
         """Write the settled configurations as an Optuna journal, in the metric's own sign."""
         states = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
         with replacing(path) as temporary:
-            storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(temporary)))
+            storage = JournalStorage(JournalFileBackend(str(temporary)))
             study = optuna.create_study(
                 storage=storage, study_name=name, direction="maximize" if self.sign > 0 else "minimize"
             )

@@ -25,7 +25,7 @@ OFFLINE = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_LOGGING_LEVEL": "CRITICAL",
 }
 for _name, _value in OFFLINE.items():
     os.environ.setdefault(_name, _value)
@@ -152,7 +152,7 @@ class Mirror:
 
     def sync_entry(self, entry: Entry, live: bool) -> list[str]:
         """Returns the keys of its MLflow runs, the parent's first."""
-        runs = self.ledger.runs(entry)
+        runs = self.ledger.runs(entry, interrupted=True)
         parent = _parent(entry, runs, live)
         children = [_child(run) for run in runs if run.record]
         if not children:
@@ -292,6 +292,8 @@ def ui_arguments(store: Store, port: int) -> list[str]:
         raise InputError(
             f"MLFLOW_TRACKING_URI names a server, which has its own UI: {without_secrets(tracking_uri(store))}"
         )
+    with store.lock("mlflow"):  # create the tables now, and not while a sweep does
+        MlflowClient(tracking_uri(store)).search_experiments()
     artifacts = str(Path(store.home, "mlartifacts"))
     places = ["--backend-store-uri", tracking_uri(store), "--default-artifact-root", artifacts, "--no-serve-artifacts"]
     return ["-m", "mlflow", "server", *places, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]

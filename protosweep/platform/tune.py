@@ -109,6 +109,8 @@ class SeedSearcher(Searcher):
     def suggest(self, trial_id: str) -> Any:
         with self.guarded():
             if not self.abort and not self.stop_file.exists():
+                if len(self.assignments) >= self.schedule.capacity:
+                    return None
                 assignment, self.first = self.first or self.schedule.next(), None
                 if assignment is not None:
                     self.assignments[trial_id] = assignment

@@ -149,7 +149,10 @@ def _stratified(arms: list[Stored]) -> Iterator[Grid]:
             counts.append(np.histogram(outputs["open/affinity_rank"][top], 3, (0, 1))[0])
         rows.append([arm.entry.label, *(f"{count:.1f}" for count in np.mean(counts, 0))])
     if rows:
-        title = f"The {FALSE_POSITIVES} most confident false unseen pairs, by how alike their two words are (thirds of all pairs)"
+        title = (
+            f"The {FALSE_POSITIVES} most confident false unseen pairs, by how alike their two words are (thirds "
+            "of all pairs)"
+        )
         yield Grid(title, ["arm", "distant", "middling", "close"], rows)
 
 
@@ -196,7 +199,7 @@ def _curves(arms: list[Stored], results: SweepResults) -> Iterator[figures.Figur
             arm.entry.label: tuple(100 * part for part in curve(leaders(arm.test[0], world), exact=True)[::-1])
             for arm in arms
         }
-        paint = functools.partial(figures.lines, series=series, x="unseen accuracy", y="seen accuracy")  # type: ignore[arg-type]
+        paint = functools.partial(figures.lines, series=series, x="unseen accuracy", y="seen accuracy")
         yield figures.draw(
             f"seen-unseen-{world}", f"The exact seen-unseen curve of each arm's first seed, {world} world.", paint
         )
@@ -219,5 +222,8 @@ def _pictures(arms: list[Stored]) -> Iterator[figures.Figure]:
     for anchored, arm in {"sample/anchors" in arm.val[0]: arm for arm in reversed(sampled)}.items():
         outputs = arm.val[0]
         groups = {name: outputs[f"sample/{name}"] for name in ("features", "prototypes", "anchors")[: 2 + anchored]}
-        caption = f"t-SNE of the attribute '{arm.about['attrs'][int(outputs['sample/attr'])]}' under {arm.entry.label}, first seed."
+        caption = (
+            f"t-SNE of the attribute '{arm.about['attrs'][int(outputs['sample/attr'])]}' under {arm.entry.label}, "
+            "first seed."
+        )
         yield figures.draw(f"tsne-{int(anchored)}", caption, functools.partial(figures.embedding, groups=groups))

@@ -122,13 +122,15 @@ class SweepResults:
         best = self.ranked[0]
         if not self.final:
             return [
-                f"These are the search's own validation scores, so the best ({best.label}) is flattered by selection. Add 'confirm' for a fair figure."
+                f"These are the search's own validation scores, so the best ({best.label}) is flattered by "
+                "selection. Add 'confirm' for a fair figure."
             ]
         notes = [f"The winner is {best.label}."]
         winner = next((entry for entry in self.complete(self.final) if not entry.baseline), None)
         if winner and winner.values != best.values:
             notes = [
-                f"The confirmed winner has since been overtaken by {best.label}: run the sweep again to confirm that one."
+                f"The confirmed winner has since been overtaken by {best.label}: run the sweep again to "
+                "confirm that one."
             ]
         elif winner and (fresh := self.values(winner, self.metric)):
             scores = self.score(best), statistics.fmean(fresh)
@@ -136,7 +138,8 @@ class SweepResults:
         if any(entry.baseline for entry in self.final):
             seconds = sum(run.record.seconds for entry in self.searched for run in self.runs(entry) if run.record)
             notes.append(
-                f"Unequal budgets: the winner was tuned over {len(self.searched)} configurations ({duration(seconds)}), and the baseline was not tuned."
+                f"Unequal budgets: the winner was tuned over {len(self.searched)} configurations "
+                f"({duration(seconds)}), and the baseline was not tuned."
             )
         if earlier := sum(entry.superseded for entry in self.ledger.entries.values()):
             notes.append(f"The test split was also scored for {earlier} earlier winner(s) of this sweep.")
@@ -178,6 +181,7 @@ class SweepResults:
         error = (statistics.fmean((one.sd or 0) ** 2 for one in spreads) / spreads[0].n) ** 0.5
         luck = stats.expected_luck(len(self.searched))
         return (
-            f"If all {len(self.searched)} configurations were equal and independent, the best would still look {luck:.2f} "
+            f"If all {len(self.searched)} configurations were equal and independent, the best would still "
+            f"look {luck:.2f} "
             f"standard errors too good: {number(luck * error)} here. That is why only fresh seeds are reported."
         )

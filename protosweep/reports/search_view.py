@@ -45,13 +45,19 @@ def search_parts(results: SweepResults) -> Iterator[Part]:
         paint_bars = functools.partial(
             figures.bars, values=_importance(in_order, scores), x="share of the forest's splits, by variance"
         )
-        caption = f"Importance, from a random forest on {len(ranked)} configurations. It ranks noise too, and favours ranges over lists."
+        caption = (
+            f"Importance, from a random forest on {len(ranked)} configurations. It ranks noise too, and favours "
+            "ranges over lists."
+        )
         yield figures.draw("importance", caption, paint_bars)
     for index, (key, domain) in enumerate(space.items()):
         points = [(entry.values[key], results.values(entry, metric)) for entry in ranked]
         log = isinstance(domain, dict) and domain.get("log", False)
         paint_one = functools.partial(figures.sensitivity, key=key, metric=metric, points=points, log=log)
-        caption = f"{metric} by {key}: the mean, ± one sd, and every seed. The other settings vary too, and pruned configurations are absent."
+        caption = (
+            f"{metric} by {key}: the mean, ± one sd, and every seed. The other settings vary too, and pruned "
+            "configurations are absent."
+        )
         yield figures.draw(f"sensitivity-{index}", caption, paint_one)
 
 

@@ -112,7 +112,10 @@ class SigmaTable:
         if not better and not worse:
             return f"Nothing here can be told from {self.baseline}: every difference is within the noise."
         rest = len(outcomes) - better - worse
-        return f"Of {len(outcomes)} comparisons with {self.baseline}: {better} better, {worse} worse, {rest} not distinguishable."
+        return (
+            f"Of {len(outcomes)} comparisons with {self.baseline}: {better} better, {worse} worse, {rest} not "
+            "distinguishable."
+        )
 
 
 def sigma_table(

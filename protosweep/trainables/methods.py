@@ -52,7 +52,8 @@ class Method:
 
     def build(self, settings: Settings, seed: int, workspace: object) -> Any:
         given = settings.active() if isinstance(settings, FreeSettings) else settings
-        return self.code(given, seed, workspace) if inspect.isclass(self.code) else self.code(given, seed)
+        arguments = (given, seed, workspace) if inspect.isclass(self.code) else (given, seed)
+        return self.code(*arguments)
 
     def run_id(self, settings: Settings, seed: int, inputs: dict[str, str]) -> str:
         return digest([self.name, self.version, deciding(settings, inputs), seed, inputs])

@@ -3,7 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -29,7 +29,7 @@ class Clip(Classifier):
 
 
 class CuPL(Clip):
-    Settings: type[settings.ClassifySettings] = settings.CuPLSettings  # type: ignore[misc]
+    Settings: ClassVar[type[settings.ClassifySettings]] = settings.CuPLSettings
 
     def class_prompts(self) -> list[list[str]]:
         return self.known["lines"]
@@ -70,8 +70,8 @@ class CGBC(Classifier):
         if self.settings.compose == "or":
             return encode([joined(concept) for concept in concepts])
         atoms = sorted({atom for concept in concepts for atom in concept})
-        feature_of = dict(zip(atoms, encode(atoms), strict=True))
-        return normalize(torch.stack([sum(feature_of[atom] for atom in concept) for concept in concepts]), dim=-1)  # type: ignore[misc]
+        rows = torch.tensor([[atoms.index(atom) for atom in concept] for concept in concepts])
+        return normalize(encode(atoms)[rows].mean(1), dim=-1)
 
     @functools.cached_property
     def prompts(self) -> list[Tensor]:
@@ -130,7 +130,7 @@ class MTA(Clip):
 class TPT(Clip):
     """The words before the class are the context. Each image gets one step on it, from the same start."""
 
-    Settings: type[settings.ClassifySettings] = settings.TPTSettings  # type: ignore[misc]
+    Settings: ClassVar[type[settings.ClassifySettings]] = settings.TPTSettings
 
     @functools.cached_property
     def prompter(self) -> tuple[Tensor, Callable[[Tensor], Tensor]]:

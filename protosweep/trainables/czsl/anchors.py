@@ -50,7 +50,7 @@ def choose_budgets(points: list[Tensor], settings: LGProSettings, generator: tor
     by_size = defaultdict(list)
     for index, own in enumerate(points):
         by_size[len(own)].append(index)
-    choices = {}
+    choices: dict[int, Choice] = {}
     for indices in by_size.values():
         stacked = torch.stack([points[index] for index in indices])
         found = gap_statistic(stacked, *limits, settings.gap_references, RESTARTS, settings.gap_box == "pca", generator)

@@ -27,7 +27,7 @@ class Batches:
         labels = self.labels[:, order].to(device).split(settings.batch_size, 1)[first_step:]
         if not self.model.reads_pixels:
             for positions, own in zip(order.to(device).split(settings.batch_size)[first_step:], labels, strict=True):
-                yield Batch(self.read(positions), *own)  # type: ignore[arg-type]
+                yield Batch(self.read(positions), *own)
             return
         homographies = draw_homographies(len(order), generator).to(device).split(settings.batch_size)[first_step:]
         pixels = self._prefetched(order.split(settings.batch_size)[first_step:])

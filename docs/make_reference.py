@@ -1,0 +1,81 @@
+"""Write spec.md from the models: python docs/make_reference.py"""
+
+import json
+from pathlib import Path
+
+from protosweep import spec
+from protosweep.search_spaces.space import Range
+from protosweep.trainables.classify.settings import ClassifySettings
+from protosweep.trainables.czsl.settings import LGProSettings
+from protosweep.trainables.methods import CLASSIFICATION, COMPOSITIONAL
+
+INTRO = """# The spec
+
+This page is generated from the models by `python docs/make_reference.py`.
+
+```yaml
+name: zappos-gamma
+method: lgpro
+params: {data: ut-zappos, tuning: heads}
+space:
+  gamma: {low: 0.01, high: 2, log: true}
+  n: [8, 16, 32, 48, 64]
+  temperature: [0.5, 0.7, 0.8, 1.0, 1.2]
+  k: [3, 5, 7, 10, adaptive]
+search: {sampler: tpe, trials: 30, seeds: [0, 1, 2]}
+confirm: {seeds: [100, 101, 102, 103, 104], baseline: {method: cluspro}}
+resources: {cpu: 4, gpu: 0.25}
+```
+
+- **Overrides** follow the spec on the command line: `search.trials=50`, `space.k=[3,5]`. A bare key such as `gamma=0.5`
+  is a setting, and takes that key out of the space. `null` removes a key. `data=...` replaces `compare.datasets`.
+- **Paths** are looked for beside the spec, then in the working directory, then in the home's `data/`.
+- **Arms and baselines** start from `params`. A setting that a method does not use is dropped, and the sweep says so.
+- **`run`** ignores the space: a searched setting has its default, or its first value if the method has no defaults.
+- **Secrets** belong in the environment. A key such as `api_key` is refused, because specs are recorded.
+- Backbones and text banks are described in [models.md](models.md), and limits in [data.md](data.md#limits).
+"""
+SECTIONS = {
+    "Top level": spec.Spec,
+    "A range in `space`": Range,
+    "`search`": spec.Search,
+    "`confirm`": spec.Confirm,
+    "`compare`": spec.Compare,
+    "`resources`": spec.Resources,
+    "`describe`": spec.Describe,
+    f"`params` of {', '.join(COMPOSITIONAL)}": LGProSettings,
+    f"`params` of {', '.join(CLASSIFICATION)}": ClassifySettings,
+}
+BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤"}
+
+
+def values(schema):
+    if "anyOf" in schema:
+        return ", or ".join(filter(None, map(values, schema["anyOf"])))
+    if "enum" in schema:
+        return ", ".join(f"`{value}`" for value in schema["enum"])
+    bounds = [f"{sign} {schema[key]:g}" for key, sign in BOUNDS.items() if key in schema]
+    kind = {"object": "mapping", "array": "list", "string": "text", "null": ""}.get(
+        kind := schema.get("type", "object"), kind
+    )
+    return " ".join([kind, *bounds])
+
+
+def reference():
+    lines = [INTRO]
+    for title, model in SECTIONS.items():
+        lines += [f"## {title}\n", "| key | values | default | meaning |", "|---|---|---|---|"]
+        for key, schema in model.model_json_schema()["properties"].items():
+            default = schema.get("default")
+            shown = (
+                ""
+                if default in (None, "", []) or isinstance(default, dict)
+                else f"`{json.dumps(default).strip(chr(34))}`"
+            )
+            lines.append(f"| `{key}` | {values(schema)} | {shown} | {schema['description']} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("spec.md").write_text(reference(), encoding="utf-8")

@@ -1,0 +1,93 @@
+"""What a release may not break: the public surface, run ids, and homes that users have stored."""
+
+import inspect
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+import typer
+
+import protosweep
+from protosweep import spec
+from protosweep.cli import app
+from protosweep.search_spaces import studies
+from protosweep.search_spaces.space import Range
+from protosweep.trainables.methods import CLASSIFICATION, COMPOSITIONAL, load_method
+from tests import support
+
+STORED = Path(__file__).with_name("stored")
+
+
+def commands(command, name="protosweep"):
+    yield from (f"{name} {option}" for parameter in command.params for option in parameter.opts)
+    for own, inner in getattr(command, "commands", {}).items():
+        yield from commands(inner, f"{name} {own}")
+
+
+def surface():
+    yield from commands(typer.main.get_command(app))
+    for name in protosweep.__all__:
+        value = getattr(protosweep, name)
+        parameters = (
+            () if inspect.isclass(value) and issubclass(value, BaseException) else inspect.signature(value).parameters
+        )
+        yield from [f"python {name}", *(f"python {name} {parameter}" for parameter in parameters)]
+    for model in (spec.Spec, spec.Search, spec.Confirm, spec.Compare, spec.Resources, spec.Describe, Range):
+        yield from (f"spec {model.__name__.lower()} {key}" for key in model.model_fields)
+    for name in ("lgpro", "cgbc"):
+        # Defaults are left out of run ids, so changing one must come with a new version.
+        method = load_method(name)
+        yield from (f"{method.version} {key}={field.default}" for key, field in method.schema.model_fields.items())
+    yield from (f"method {name}" for name in COMPOSITIONAL | CLASSIFICATION)
+    yield from (f"study {name}" for name in studies())
+
+
+def test_the_public_surface():
+    """Lines may be added to surface.txt, and never taken out."""
+    assert sorted(surface()) == (STORED / "surface.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "expected"),
+    [
+        ("lgpro", {"gamma": 0.5, "k": 3, "tuning": "heads"}, "ID0"),
+        ("cluspro", {}, "ID1"),
+        ("cgbc", {"aggregate": "symmetric", "m": 16}, "ID2"),
+    ],
+)
+def test_example_run_ids(name, params, expected):
+    method = load_method(name)
+    assert method.run_id(method.settings({"data": "anywhere", **params}), 7, {"data": "d", "backbone": "b"}) == expected
+
+
+def test_an_example_data_fingerprint():
+    from PIL import Image
+
+    for name, shade in {"a": 0, "b": 100}.items():
+        Image.new("L", (3, 2), shade).save(f"{name}.png")
+    labels = support.write("labels.csv", "image,attr,obj,set\na.png,old,car,train\nb.png,new,car,test")
+    assert protosweep.data_check(labels).fingerprint == "ID3"
+
+
+def test_a_home_of_format_1_opens_whole(home, empty_mirror):
+    with tarfile.open(STORED / "home-format-1.tar.xz") as archive:
+        archive.extractall(home, filter="data")
+    shutil.copy(empty_mirror, home)
+    assert [(one["name"], one["done"]) for one in protosweep.status()["sweeps"]] == [("shapes", 3), ("square", 6)]
+    assert "t-SNE" in protosweep.report("shapes").report.read_text()
+    assert protosweep.sync() == ["shapes", "square"]
+    resumed = protosweep.sweep(home / "square.yaml")
+    assert (resumed.trained, resumed.winner, resumed.table.rows[0].summary.mean) == (0, {"x": 3}, 109.5)
+    assert protosweep.export("square").exists()
+
+
+def test_a_newer_home_is_refused(home):
+    support.write(home / "format.json", '{"format": 2}')
+    with pytest.raises(protosweep.InputError, match="upgrade protosweep"):
+        protosweep.status()
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, protosweep.cli; print({'torch', 'ray', 'mlflow', 'optuna', 'scipy', 'pandas'} & sys.modules.keys())"
+    assert support.python(code) == "set()\n"
