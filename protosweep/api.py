@@ -142,7 +142,7 @@ def run(
             fill_here(job, planned.store, options.options, options.endpoint, planned.workspace.device == "cuda")
         wanted = planned.job(chosen, seed, test)
         if not wanted.is_met_by(planned.store.record(wanted.id)):
-            chosen.settings.warm(seed, test, planned.workspace)
+            runner.warm(chosen.settings, seed, test, planned.workspace)
         with runner.stop_on_signals(planned.workspace, signal.SIGINT, signal.SIGTERM):
             record = runner.run(wanted, planned.workspace)
     if not wanted.is_met_by(record):

@@ -195,7 +195,7 @@ def _verify(
             )
             arm = plan.arm(params, "verify")
     _install_bank(arm, old, folder / "banks", plan)
-    arm.settings.warm(old["seed"], old["phase"] != "search", plan.workspace)
+    runner.warm(arm.settings, old["seed"], old["phase"] != "search", plan.workspace)
     new = runner.run(plan.job(arm, old["seed"], test=old["phase"] != "search"), plan.workspace)
     if new.error:
         raise WorkError(f"the rerun failed:\n{new.error}")
@@ -220,8 +220,12 @@ def _verify(
             and abs(now[name] - old["metrics"][name]) <= NOISE_SDS * statistics.stdev(seeds)
         )
 
-    close = compared and not other_inputs and all(map(within_noise, compared))
-    verdict = "identical" if now == old["metrics"] else "within seed noise" if close else "different"
+    if other_inputs:
+        verdict = "different"
+    elif now == old["metrics"]:
+        verdict = "identical"
+    else:
+        verdict = "within seed noise" if compared and all(map(within_noise, compared)) else "different"
     return Verification(old["id"], verdict, {name: (old["metrics"][name], now.get(name)) for name in compared}, changed)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import os
 import platform
 import subprocess
 import sys
@@ -30,6 +31,10 @@ def versions() -> dict[str, str]:
         except (OSError, subprocess.CalledProcessError):
             found["commit"] = "unknown"
     return found
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def device_use() -> tuple[str, int]:

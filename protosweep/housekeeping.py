@@ -8,10 +8,9 @@ from typing import Any
 
 from filelock import FileLock
 
-from protosweep.environment import versions
+from protosweep.environment import usable_cores, versions
 from protosweep.errors import InputError
 from protosweep.ledger import sweep_names
-from protosweep.planning import usable_cores
 from protosweep.store import Store, is_held
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.data import catalog
+from protosweep.environment import usable_cores
 from protosweep.errors import InputError, listing, unknown
 from protosweep.files import digest
 from protosweep.language.engines import split_name
@@ -32,10 +33,6 @@ class Arm:
     values: dict[str, Any]
     label: str = ""
     dataset: str = ""
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Plan:

@@ -14,6 +14,7 @@ from protosweep.errors import InputError
 from protosweep.files import Arrays, digest, file_digest, read_arrays, read_json, write_arrays, write_json
 
 FORMAT = 1
+JOB_COPY = "working_dir_files"  # the folder under which Ray unpacks a job
 NAME_PATTERN = r"\w[\w.+-]{0,99}"
 State = Literal["done", "running", "failed", "pruned"]
 INTERRUPTED = "interrupted: the same command resumes it"
@@ -59,7 +60,7 @@ class Store:
     def __init__(self, home: str | Path | None = None) -> None:
         chosen = home or os.environ.get("PROTOSWEEP_HOME") or platformdirs.user_data_dir("protosweep")
         self.home = Path(chosen).expanduser().resolve()
-        if "working_dir_files" in self.home.parts:
+        if JOB_COPY in self.home.parts:
             raise InputError(
                 f"the home {chosen} is inside a Ray job's temporary copy, and would be lost: give an absolute path"
             )

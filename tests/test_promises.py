@@ -51,9 +51,9 @@ def test_the_public_surface():
 @pytest.mark.parametrize(
     ("name", "params", "expected"),
     [
-        ("lgpro", {"gamma": 0.5, "k": 3, "tuning": "heads"}, "ID0"),
-        ("cluspro", {}, "ID1"),
-        ("cgbc", {"aggregate": "symmetric", "m": 16}, "ID2"),
+        ("lgpro", {"gamma": 0.5, "k": 3, "tuning": "heads"}, "46c730138b443d84e96a"),
+        ("cluspro", {}, "5978a526ff9d27ebb73d"),
+        ("cgbc", {"aggregate": "symmetric", "m": 16}, "be91475eb9320c62ccd8"),
     ],
 )
 def test_example_run_ids(name, params, expected):
@@ -67,7 +67,7 @@ def test_an_example_data_fingerprint():
     for name, shade in {"a": 0, "b": 100}.items():
         Image.new("L", (3, 2), shade).save(f"{name}.png")
     labels = support.write("labels.csv", "image,attr,obj,set\na.png,old,car,train\nb.png,new,car,test")
-    assert protosweep.data_check(labels).fingerprint == "ID3"
+    assert protosweep.data_check(labels).fingerprint == "4b6522350129eaee6ac1"
 
 
 def test_a_home_of_format_1_opens_whole(home, empty_mirror):

@@ -16,11 +16,11 @@ from typing import Any
 
 import yaml
 
+from protosweep.environment import usable_cores
 from protosweep.errors import InputError
-from protosweep.planning import usable_cores
 from protosweep.platform import reaper
 from protosweep.progress import say
-from protosweep.store import Store
+from protosweep.store import JOB_COPY, Store
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -109,6 +109,10 @@ class Cluster:
         except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
             raise InputError(f"cannot join the Ray cluster in RAY_ADDRESS: {str(error).splitlines()[0]}") from None
         self._exits.callback(ray.shutdown)
+        if JOB_COPY in Path.cwd().parts:
+            os.chdir(
+                self.store.home
+            )  # another node on this machine may replace the copy. Every path is absolute by now
 
     def _start_private(self) -> None:
         command = [sys.executable, "-P", reaper.__file__, str(self.scratch)]
@@ -204,11 +208,11 @@ class Cluster:
         nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         look = ray.remote(num_cpus=0)(_unseen)
         try:
-            places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes]
-            looks = [look.options(scheduling_strategy=place).remote([str(witness), *paths]) for place in places]
-            for node, answer in zip(nodes, looks, strict=True):
+            # One at a time: nodes on one machine unpack a job's files into the same place.
+            for node in nodes:
+                place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
                 try:
-                    unseen = ray.get(answer)
+                    unseen = ray.get(look.options(scheduling_strategy=place).remote([str(witness), *paths]))
                 except (
                     ray.exceptions.TaskUnschedulableError,
                     ray.exceptions.WorkerCrashedError,

@@ -10,9 +10,10 @@ from typing import Any
 
 from filelock import Timeout
 
+from protosweep.environment import usable_cores
 from protosweep.errors import InputError, Interrupted, unknown
 from protosweep.ledger import Ledger
-from protosweep.planning import Plan, changes, usable_cores
+from protosweep.planning import Plan, changes
 from protosweep.platform.cluster import Cluster
 from protosweep.platform.describe import describe
 from protosweep.platform.schedule import Schedule, refusal
@@ -21,9 +22,9 @@ from protosweep.progress import progress, say
 from protosweep.reports.results import SweepResults
 from protosweep.reports.write import write_report
 from protosweep.search_spaces.space import size
+from protosweep.trainables import runner
 from protosweep.trainables.methods import has_classes, load_method
 from protosweep.trainables.protocol import FreeSettings
-from protosweep.trainables.runner import stop_on_signals
 from protosweep.trainables.workspace import Workspace
 
 GRACE_SECONDS = 20.0
@@ -133,7 +134,7 @@ class Driver:
         say(f"Running up to {schedule.most_runs()} runs of '{self.spec.name}'")
         workspace = self.plan.workspace
         with (
-            stop_on_signals(workspace, signal.SIGINT, signal.SIGTERM),
+            runner.stop_on_signals(workspace, signal.SIGINT, signal.SIGTERM),
             progress("Runs", schedule.most_runs()) as advance,
         ):
             schedule.advance, schedule.capacity = advance, self.cluster.capacity(resources)
@@ -191,7 +192,7 @@ class Driver:
 def warm(stages: list[tuple[str, dict[str, Any], int, bool]], folders: list[str], workspace: Workspace) -> None:
     for name, params, seed, test in stages:
         method = load_method(name, [Path(folder) for folder in folders], name == "clip" and has_classes(params))
-        method.settings(params).warm(seed, test, workspace)
+        runner.warm(method.settings(params), seed, test, workspace)
 
 
 def release_models() -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from protosweep.environment import device_use, versions
+from protosweep.environment import device_use, usable_cores, versions
 from protosweep.errors import Interrupted, WorkError
 from protosweep.files import read_arrays, write_arrays
 from protosweep.store import INTERRUPTED, Record, is_test_metric
@@ -74,6 +74,14 @@ def _numbers(metrics: object) -> dict[str, float]:
 
 def _finite(metrics: Mapping[str, float], test: bool) -> dict[str, float]:
     return {name: value for name, value in metrics.items() if math.isfinite(value) and is_test_metric(name) == test}
+
+
+def warm(settings: Settings, seed: int, test: bool, workspace: Workspace) -> None:
+    """Fill the shared caches, with every core wherever this runs: the number of threads changes the last bits."""
+    with _thread_count_restored():
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(usable_cores())
+        settings.warm(seed, test, workspace)
 
 
 def run(job: Job, workspace: Workspace) -> Record:
