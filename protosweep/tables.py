@@ -5,6 +5,7 @@ import io
 import itertools
 import math
 import re
+import unicodedata
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -50,6 +51,12 @@ class Table:
             except ValueError:
                 raise InputError(f"{where} is not a number") from None
         return values
+
+
+def likeness(text: str) -> str:
+    """Equal for texts that differ only as a slip of typing or exporting would make them."""
+    plain = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", " ".join(text.split()))))
+    return plain.casefold().rstrip(".")
 
 
 def _name(header: str) -> str:

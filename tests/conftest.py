@@ -14,18 +14,16 @@ from tests.mock_llm import MockLLM
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
+# Two test processes share the cores, and threads that spin while they wait would starve each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("RAY_worker_niceness", "0")
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "OPENAI_BASE_URL", "OPENAI_API_KEY"):
     os.environ.pop(name, None)
 
 
 @pytest.fixture(scope="session")
 def empty_mirror(tmp_path_factory):
-    """Creating MLflow's tables takes seconds, so most homes start with a copy."""
-    from protosweep.platform.tracking import MlflowClient
-
-    path = tmp_path_factory.mktemp("mirror") / "mlflow.db"
-    MlflowClient(f"sqlite:///{path}").search_experiments()
-    return path
+    return support.empty_mirror(tmp_path_factory.mktemp("mirror"))
 
 
 @pytest.fixture(autouse=True)

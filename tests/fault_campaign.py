@@ -209,6 +209,7 @@ def main():
     options = parser.parse_args()
     outcomes = Counter()
     with Campaign() as campaign:
+        campaign.mirror = support.empty_mirror(campaign.folder)
         for number in range(options.faults):
             seed, kind = options.seed + number // len(KINDS), KINDS[number % len(KINDS)]
             try:

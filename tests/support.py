@@ -16,6 +16,7 @@ from hypothesis import HealthCheck
 from PIL import Image
 
 from protosweep.data.readers import METADATA, PAIR_FOLDER
+from protosweep.environment import usable_cores
 from protosweep.errors import InputError
 from protosweep.hub import model_folder
 
@@ -23,6 +24,7 @@ REPOSITORY = Path(__file__).parents[1]
 SIGLIP = "google/siglip-base-patch16-224"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FIXTURE_CHECK = HealthCheck.function_scoped_fixture
+ONE_WORKER = f"resources.cpu={usable_cores()}"  # each worker takes seconds to import torch
 COMMAND = [sys.executable, "-m", "protosweep"]
 
 
@@ -92,6 +94,14 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def empty_mirror(folder):
+    """Creating MLflow's tables takes seconds, so most homes start with a copy of this."""
+    from protosweep.platform.tracking import MlflowClient
+
+    MlflowClient(f"sqlite:///{folder}/mlflow.db").search_experiments()
+    return folder / "mlflow.db"
 
 
 def mlflow_runs(uri, experiment):

@@ -33,7 +33,13 @@ def test_export_then_verify_elsewhere(tiny, ray_home, llm, shapes, tmp_path, mon
     monkeypatch.setenv("OPENAI_API_KEY", "sk-made-up")
     data = shutil.copytree(shapes, tmp_path / "my photos" / "shapes")
     protosweep.sweep(
-        tiny, f"data={data}", "text_source=llm", "llm=openai:mock", "search.seeds=[0]", "confirm.seeds=[1, 2, 3]"
+        tiny,
+        f"data={data}",
+        "text_source=llm",
+        "llm=openai:mock",
+        "search.seeds=[0]",
+        "confirm.seeds=[1, 2, 3]",
+        support.ONE_WORKER,
     )
     bundle, calls = protosweep.export("tiny"), len(llm.calls)
     with zipfile.ZipFile(bundle) as archive:

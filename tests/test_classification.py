@@ -177,6 +177,7 @@ def test_generation_and_a_search_on_a_carved_split(spec, llm, ray_home):
             "confirm": {"seeds": [1, 2], "baseline": {"method": "clip"}},
         },
         "aggregate=symmetric",
+        support.ONE_WORKER,
     )
     assert result.finished and result.table.rows[0].test.image_interval
     assert "a fifth of the test images were set aside" in " ".join(result.table.notes)
@@ -200,7 +201,13 @@ def test_a_model_that_ignores_the_format_gives_a_shortfall(spec, llm):
 
 
 def test_the_photos_example(photos, backbones, llm, ray_home):
-    overrides = [f"data={photos}", f"backbone={backbones['hf_clip']}", "llm=openai:mock", "similarity=1"]
+    overrides = [
+        f"data={photos}",
+        f"backbone={backbones['hf_clip']}",
+        "llm=openai:mock",
+        "similarity=1",
+        support.ONE_WORKER,
+    ]
     result = protosweep.sweep(support.REPOSITORY / "examples/photos/spec.yaml", *overrides)
     assert [(row.cell.method, len(row.cell.per_image)) for row in result.table.rows] == [
         ("clip", 18),

@@ -41,7 +41,7 @@ def test_the_tutorial(real_data, backbones, llm, ray_home):
 
 
 def test_the_demo_searches_all_four_settings_and_confirms(backbones, llm, ray_home):
-    result = protosweep.demo(f"backbone={backbones['hf_siglip']}", "llm=openai:mock", "epochs=1")
+    result = protosweep.demo(f"backbone={backbones['hf_siglip']}", "llm=openai:mock", "epochs=1", support.ONE_WORKER)
     assert result.finished and set(result.winner) == {"gamma", "n", "temperature", "k"}
     assert [sum(run["phase"] == phase for run in result.runs) for phase in ("search", "confirm")] == [18, 10]
     assert result.table.baseline == "cluspro"

@@ -89,5 +89,8 @@ def test_a_newer_home_is_refused(home):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, protosweep.cli; print({'torch', 'ray', 'mlflow', 'optuna', 'scipy', 'pandas'} & sys.modules.keys())"
+    code = (
+        "import sys, protosweep.cli; print({'torch', 'ray', 'mlflow', 'optuna', 'scipy', 'pandas'} & "
+        "sys.modules.keys())"
+    )
     assert support.python(code) == "set()\n"

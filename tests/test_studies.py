@@ -46,7 +46,7 @@ def shared_home(tmp_path_factory, empty_mirror, private_ray):
 
 @pytest.mark.parametrize("name", studies())
 def test_a_study_runs(name, shared_home, shapes, photos, backbones, llm, tmp_path):
-    overrides = [f"backbone={backbones['open_clip']}", "llm=openai:mock"]
+    overrides = [f"backbone={backbones['open_clip']}", "llm=openai:mock", support.ONE_WORKER]
     if name.startswith("cgbc"):
         overrides += [
             f"data={photos}",

@@ -256,7 +256,11 @@ def test_the_scikit_learn_example(ray_home):
 def test_the_extra_loss_example(ray_home, tiny):
     overrides = [f"{key}={value}" for key, value in tiny["params"].items()]
     result = protosweep.sweep(
-        support.REPOSITORY / "examples/extra_loss/spec.yaml", *overrides, "search.seeds=[0]", "confirm.seeds=[1]"
+        support.REPOSITORY / "examples/extra_loss/spec.yaml",
+        *overrides,
+        "search.seeds=[0]",
+        "confirm.seeds=[1]",
+        support.ONE_WORKER,
     )
     assert result.finished
     assert ["train/overlap" in run["metrics"] for run in result.runs] == [True, True, True, False]

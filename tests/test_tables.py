@@ -74,11 +74,12 @@ def test_saved_forms_give_the_clean_result(how):
         (RESULTS + "NA,2,good\n", "row 6: 'good' in column 'auc' is not a number"),
         (RESULTS.replace("seed", "sead"), "'seed' is missing"),
         (RESULTS.replace("auc", "Seed"), "'seed' twice"),
+        (RESULTS + "na.,3,1\n", "row 6: is the method 'na.' the 'NA' of row 2"),
         (RESULTS + ",3,1\n", "row 6: the method is empty"),
         (RESULTS.replace("NA", "N/A"), "unknown baseline 'NA'"),
         ("method,seed," + ",".join(map(str, range(2000))), "limit of 1,000 columns"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_bad_results_name_their_row(text, message):
     with pytest.raises(InputError, match=message):

@@ -1,5 +1,6 @@
 """The command line. Exit status 0 is success, 1 is work that failed, and 2 is bad input."""
 
+import io
 import os
 import shlex
 import sys
@@ -25,6 +26,8 @@ def root(home: Home = None) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # tables hold σ and ±, whatever the locale
     try:
         app(prog_name="protosweep")
     except (InputError, WorkError, OSError) as error:

@@ -11,6 +11,7 @@ from protosweep.data.readers import read_dataset
 from protosweep.errors import InputError, listing
 from protosweep.files import digest
 from protosweep.store import Store
+from protosweep.tables import likeness
 
 
 @dataclass
@@ -52,7 +53,7 @@ def _check_pairs(dataset: Dataset, findings: Findings) -> None:
     for kind, names in (("attribute", dataset.attrs), ("object", dataset.objs)):
         spellings = defaultdict(list)
         for name in names:
-            spellings[as_text(name)].append(name)
+            spellings[likeness(as_text(name))].append(name)
         for alike in spellings.values():
             if len(alike) > 1:
                 findings.warnings.append(f"the {kind}s {listing(map(repr, alike))} are distinct, yet read the same")

@@ -95,10 +95,11 @@ def _label_table(path: Path) -> Dataset:
     columns = label_columns(table)
     kind: Kind = "compositional" if len(columns) == 2 else "classes"
     dataset = Dataset(path.parent, kind, path, path.parent, [])
+    is_split = any(table.columns.get("set", ()))
     for index, row in enumerate(table.rows):
         image = table.columns["image"][index].replace("\\", "/")
         label = tuple(clean_label(table.columns[column][index]) for column in columns)
-        split = table.columns["set"][index].lower() if "set" in table.columns else None
+        split = table.columns["set"][index].lower() if is_split else None
         if split == "na":
             continue
         if not image or not all(label):

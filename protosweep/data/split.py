@@ -118,7 +118,7 @@ def split_dataset(
     if not (0 < unseen < 1 and 0 < held_out < 1):
         raise InputError("the shares of unseen pairs and of held-out images must be between 0 and 1")
     table = read_table(dataset.label_file, ["image"])
-    if "set" in table.columns and not (force or out):
+    if any(table.columns.get("set", ())) and not (force or out):
         raise InputError(f"{dataset.label_file} has a 'set' column already: add --force to replace it")
     if group and group.lower() not in table.columns:
         raise InputError(unknown("group column", group, table.columns))

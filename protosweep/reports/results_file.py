@@ -8,7 +8,7 @@ from pathlib import Path
 from protosweep.errors import InputError, listing, unknown
 from protosweep.reports.document import FORMULA_STARTS
 from protosweep.reports.sigma import Cell, SigmaTable, sigma_table
-from protosweep.tables import read_table
+from protosweep.tables import likeness, read_table
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,15 @@ def read_results(path: Path, wanted: Sequence[str] = ()) -> tuple[list[Result], 
     ]
     if not columns:
         raise InputError(f"{path} has no column of numbers beside method and seed")
+    for column in {"method", "dataset"} & table.columns.keys():
+        first: dict[str, tuple[str, int]] = {}
+        for cell, row in zip(table.columns[column], table.rows, strict=True):
+            other, other_row = first.setdefault(likeness(cell), (cell, row))
+            if other != cell:
+                raise InputError(
+                    f"{path}, row {row}: is the {column} {cell!r} the {other!r} of row {other_row}? Spell "
+                    "them alike, or apart"
+                )
     numbers = {name: table.numbers(name) for name in columns}
     results = []
     for index, row in enumerate(table.rows):
