@@ -18,7 +18,7 @@ from protosweep.ledger import Ledger, Run, sweep_names
 from protosweep.store import Record, Store
 
 if TYPE_CHECKING:
-    from protosweep.bundle import Verification
+    from protosweep.bundle.verify import Verification
     from protosweep.data.check import Findings
     from protosweep.forecast import Forecast
     from protosweep.planning import Plan
@@ -305,9 +305,9 @@ def predict(
 
 def export(name: str, to: Place | None = None, *, home: Place | None = None) -> Path:
     """Write a sweep's bundle, by default to NAME.zip."""
-    from protosweep import bundle
+    from protosweep.bundle.export import export as write_bundle
 
-    return bundle.export(Ledger.existing(Store(home), name), _path(to or f"{name}.zip"))
+    return write_bundle(Ledger.existing(Store(home), name), _path(to or f"{name}.zip"))
 
 
 def verify(
@@ -321,11 +321,11 @@ def verify(
     home: Place | None = None,
 ) -> "Verification":
     """Train one of a bundle's runs again, by default the first confirmed one, and compare."""
-    from protosweep import bundle as bundles
+    from protosweep.bundle.verify import verify as verify_bundle
 
     given = {"data": data and _path(data), "test_data": test_data and _path(test_data), "backbone": backbone}
     with redirect_stdout(sys.stderr):
-        return bundles.verify(
+        return verify_bundle(
             _path(bundle), Store(home), run, {key: str(one) for key, one in given.items() if one}, method
         )
 

@@ -103,7 +103,7 @@ class Compare(Section):
 
 
 class Resources(Section):
-    cpu: float | None = Field(None, gt=0, description="Cores a trial: 1 by default, or 4 beside a GPU.")
+    cpu: float | None = Field(None, gt=0, description="Cores a trial. By default 1, or up to 4 beside a GPU.")
     gpu: float | None = Field(
         None, ge=0, le=64, description="GPUs a trial, or a fraction. A built-in method takes 1 where there is one."
     )

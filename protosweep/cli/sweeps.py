@@ -8,6 +8,7 @@ import typer
 
 from protosweep import api
 from protosweep.cli.options import Format, Home, Name, Overrides, Spec, print_json, show
+from protosweep.errors import InputError
 from protosweep.progress import duration, say, size
 from protosweep.reports.document import Grid
 
@@ -85,7 +86,7 @@ def plan(spec: Spec, overrides: Overrides = None, form: Format = "text", home: H
             for line in lines:
                 print(f"{kind}: {line}")
     if found.refusal:
-        raise api.InputError(found.refusal)
+        raise InputError(found.refusal)
 
 
 @app.command()

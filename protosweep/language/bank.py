@@ -47,9 +47,11 @@ class TextBank:
                 bank.texts[kind][name] = [" ".join(line.split()) for line in lines if line.strip()]
         return bank
 
+    def content(self) -> dict[str, Any]:
+        return {"format": FORMAT, "source": self.source, "usage": self.usage(), **self.texts, "replies": self.replies}
+
     def write(self, path: Path) -> None:
-        head = {"format": FORMAT, "source": self.source, "usage": self.usage()}
-        write_json(path, {**head, **self.texts, "replies": self.replies})
+        write_json(path, self.content())
 
     def usage(self) -> dict[str, int]:
         counts = ("prompt_tokens", "completion_tokens")

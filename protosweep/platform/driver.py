@@ -10,7 +10,6 @@ from typing import Any
 
 from filelock import Timeout
 
-from protosweep.environment import usable_cores
 from protosweep.errors import InputError, Interrupted, unknown
 from protosweep.ledger import Ledger
 from protosweep.planning import Plan, changes
@@ -97,9 +96,11 @@ class Driver:
     def resources(self) -> dict[str, float]:
         if self._resources is None:
             asked, plan = self.spec.resources, self.plan
-            built_in = plan.main.method.schema is not FreeSettings
-            gpu = asked.gpu if asked.gpu is not None else float(built_in and self.cluster.has_gpu())
-            cpu = asked.cpu or (min(4, usable_cores()) if gpu >= 1 else 1)
+            takes_gpu = "backbone" in plan.main.method.schema.model_fields
+            gpu = asked.gpu if asked.gpu is not None else float(takes_gpu and self.cluster.has_gpu())
+            nodes = self.cluster.nodes() + self.cluster.coming_nodes()
+            beside_a_gpu = [node.get("CPU", 0) * gpu / node["GPU"] for node in nodes if node.get("GPU")]
+            cpu = asked.cpu or max(min(int(min(beside_a_gpu, default=1)), 4), 1)
             self._resources = self.cluster.fit(cpu, gpu, "a trial")
             values = [arm.settings.active().get(key) for arm, _, _ in plan.stages for key in arm.settings.PATH_KEYS]
             paths = {str(value).removeprefix("hf:").removeprefix("open_clip:") for value in values}

@@ -3,19 +3,18 @@
 import logging
 import os
 import re
-import statistics
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from protosweep.errors import InputError, first_line
 from protosweep.files import digest
-from protosweep.ledger import Entry, Ledger, Run, is_complete
+from protosweep.ledger import Entry, Ledger, is_complete
+from protosweep.platform.mirrored import Desired, child_run, parent_run
 from protosweep.progress import say
-from protosweep.store import INTERRUPTED, Store
+from protosweep.store import Store
 
 OFFLINE = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -33,7 +32,6 @@ for _name, _value in OFFLINE.items():
 from mlflow import MlflowClient  # noqa: E402
 from mlflow.entities import Metric, Param, RunTag  # noqa: E402
 
-STATUS = {"done": "FINISHED", "running": "RUNNING", "failed": "FAILED", "pruned": "KILLED"}
 RETRY_SECONDS = 3.0
 
 
@@ -57,70 +55,6 @@ def _name_for(key: str) -> str:
     """MLflow refuses characters such as @, and names that would not be plain relative paths."""
     parts = re.sub(r"[^\w\-. /]", "_", key.replace("@", "_at_")).split("/")
     return "/".join(part if part.strip(".") and not part.startswith("..") else f"_{part}" for part in parts)[:240]
-
-
-@dataclass
-class Desired:
-    """What one MLflow run should hold."""
-
-    key: str
-    name: str
-    status: str
-    params: dict[str, Any]
-    tags: dict[str, str]
-    metrics: dict[str, float]
-    history: list[dict[str, float]] = field(default_factory=list)
-    started: float = 0.0
-    seconds: float = 0.0
-
-
-def _child(run: Run) -> Desired:
-    record, entry = run.record, run.entry
-    assert record is not None
-    tags = {
-        "superseded": str(entry.superseded),
-        "run_id": run.id,
-        "state": run.state,
-        "method_version": record.version,
-        "marks": "; ".join(record.marks),
-    }
-    tags |= {f"fingerprint.{key}": value for key, value in record.inputs.items()}
-    tags |= {f"environment.{key}": value for key, value in record.environment.items()}
-    tags |= {"mlflow.source.git.commit": record.environment["commit"]} if "commit" in record.environment else {}
-    return Desired(
-        key=f"{entry.key}/{run.id}",
-        name=f"{entry.label[:150]}, seed {run.seed}",
-        status="KILLED" if run.error == INTERRUPTED else STATUS[run.state],
-        params={**entry.params, "method": entry.method, "seed": run.seed},
-        tags=tags | {"error": (run.error or "")[-4000:]},
-        metrics=run.metrics,
-        history=record.history,
-        started=record.started,
-        seconds=record.seconds,
-    )
-
-
-def _parent(entry: Entry, runs: list[Run], live: bool) -> Desired:
-    metrics: dict[str, float] = {}
-    if complete := is_complete(entry, runs):  # never the mean of the survivors
-        metrics["n"] = len(runs)
-        for name in set.intersection(*(set(run.metrics) for run in runs)):
-            values = [run.metrics[name] for run in runs]
-            metrics[f"{name}_mean"] = statistics.fmean(values)
-            metrics |= {f"{name}_sd": statistics.stdev(values)} if len(values) > 1 else {}
-    failed = any(run.state == "failed" and run.error != INTERRUPTED for run in runs)
-    state = (
-        "done" if complete else "pruned" if entry.pruned else "failed" if failed else "running" if live else "stopped"
-    )
-    settings = {key: value for key, value in entry.params.items() if not str(value).startswith("/")}
-    return Desired(
-        key=f"{entry.key}/{digest([entry.method, entry.label, settings, next(iter(entry.runs.values()))])}",
-        name=f"{entry.dataset} {entry.label}".strip()[:200],
-        status=STATUS.get(state, "KILLED"),
-        params={**entry.params, "method": entry.method},
-        tags={"state": "superseded" if entry.superseded else state},
-        metrics=metrics,
-    )
 
 
 class Mirror:
@@ -153,8 +87,8 @@ class Mirror:
     def sync_entry(self, entry: Entry, live: bool) -> list[str]:
         """Returns the keys of its MLflow runs, the parent's first."""
         runs = self.ledger.runs(entry, interrupted=True)
-        parent = _parent(entry, runs, live)
-        children = [_child(run) for run in runs if run.record]
+        parent = parent_run(entry, runs, live)
+        children = [child_run(run) for run in runs if run.record]
         if not children:
             return []
         shared = {"phase": entry.phase, "dataset": entry.dataset, "arm": entry.label[:4000]}

@@ -39,7 +39,9 @@ def _other_metrics(results: SweepResults) -> Iterator[Part]:
 def _rerun_parts(results: SweepResults) -> Iterator[Part]:
     ledger = results.ledger
     yield "Save this as spec.yaml, and run: protosweep sweep spec.yaml"
-    yield Listing(yaml.safe_dump(ledger.spec, sort_keys=False, allow_unicode=True, default_flow_style=None))
+    yield Listing(
+        yaml.safe_dump(ledger.spec, sort_keys=False, allow_unicode=True, default_flow_style=None, width=10_000)
+    )
     facts: dict[str, dict[str, None]] = {}
     for record in (run.record for run in results.all_runs if run.record and run.state == "done"):
         own = {f"{key} fingerprint": value for key, value in record.inputs.items()} | record.environment

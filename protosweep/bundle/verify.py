@@ -1,123 +1,26 @@
-"""A relocatable bundle of a sweep, and a rerun from it."""
+"""Train one of a bundle's runs again, and say how it compares. Nothing in a bundle is trusted."""
 
 import csv
 import io
-import json
-import re
 import statistics
 import tempfile
-import zipfile
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from protosweep.archives import unpack
+from protosweep.bundle import DATA_KEYS, FORMAT
 from protosweep.data.readers import read_dataset
-from protosweep.environment import versions
 from protosweep.errors import InputError, WorkError, unknown
-from protosweep.files import digest, file_digest, read_user_json, replacing, write_text
-from protosweep.ledger import Ledger
+from protosweep.files import digest, read_user_json, write_text
 from protosweep.planning import Arm, Plan
-from protosweep.reports.write import write_report
 from protosweep.spec import load_spec
 from protosweep.store import Store
 from protosweep.trainables import runner
 from protosweep.trainables.methods import CLASSIFICATION, COMPOSITIONAL
 
-FORMAT = 1
 MOST_BYTES = 4 * 2**30
 NOISE_SDS = 2
-TEXT_KEYS, DATA_KEYS = ("descriptions", "concepts"), ("data", "test_data")
-ABSOLUTE_PATH = re.compile(r"""(?<![\w/.<+)\]*-])(?:/[\w.@+~-]+)+/(?=[\w.@+~-])""")
-
-
-class _Scrubber:
-    """Cuts every absolute path down to its last part."""
-
-    def __init__(self, values: list[Any]) -> None:
-        known = {
-            match for value in values if isinstance(value, str) for match in re.findall(r"(?:^|:)(/[^/].*)", value)
-        }
-        self.folders = sorted({f"{Path(path).parent}/" for path in known} - {"//"}, key=len, reverse=True)
-
-    def __call__(self, text: str) -> str:
-        for folder in self.folders:  # these may hold spaces, which the pattern cannot know
-            for spelling in (folder, json.dumps(folder)[1:-1]):
-                text = re.sub(rf"(?<![\w/.+-]){re.escape(spelling)}(?:[\w.@+~-]+/)*", "", text)
-        return ABSOLUTE_PATH.sub("", text)
-
-
-def export(ledger: Ledger, target: Path) -> Path:
-    results, store = write_report(ledger), ledger.store
-    runs = [run for run in results.all_runs if run.record]
-    scrub = _Scrubber([*(value for run in runs for value in run.entry.params.values()), str(store.home / "runs")])
-    files: dict[str, str] = {}
-    listed = []
-    for run in runs:
-        assert run.record is not None
-        record = asdict(run.record) | {
-            "params": run.entry.params,
-            "metrics": run.metrics,
-            "test_metrics": None,
-            "state": run.state,
-        }
-        record["error"] = run.error and run.error.strip().splitlines()[-1]
-        texts = {
-            key: f"texts/{file_digest(Path(str(path)))[:16]}.json"
-            for key in TEXT_KEYS
-            if _is_file(path := run.entry.params.get(key))
-        }
-        files |= {
-            name: Path(run.entry.params[key]).read_text(encoding="utf-8-sig")
-            for key, name in texts.items()
-            if name not in files
-        }
-        listed.append(
-            record | {"phase": run.entry.phase, "arm": run.entry.key, "label": run.entry.label, "texts": texts}
-        )
-    for root in {
-        run.entry.params.get(key) for run in runs for key in DATA_KEYS if run.record and "backbone" in run.record.inputs
-    } - {None}:
-        files[f"splits/{Path(str(root)).name}.csv"] = _split_csv(Path(str(root)))
-    for name in ledger.head.get("banks", []):
-        files[f"banks/{name}"] = scrub((store.home / "banks" / name).read_text(encoding="utf-8"))
-    report = ledger.folder / "report"
-    files |= {
-        f"report/{path.relative_to(report)}": scrub(path.read_text(encoding="utf-8"))
-        for path in report.rglob("[!.]*.*")
-    }
-    spec = {key: value for key, value in ledger.spec.items() if key != "describe"}
-    files["spec.yaml"] = yaml.safe_dump(json.loads(scrub(json.dumps(spec))), sort_keys=False, allow_unicode=True)
-    files["runs.json"] = scrub(json.dumps(listed, indent=1))
-    manifest = {
-        "format": FORMAT,
-        "name": ledger.name,
-        "metrics": [*results.metrics, results.metric],
-        "versions": versions(),
-    }
-    files["manifest.json"] = json.dumps(
-        manifest | {"files": {name: digest(text) for name, text in files.items()}}, indent=1
-    )
-    with replacing(target) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, text in sorted(files.items()):
-            archive.writestr(name, text)
-    return target
-
-
-def _is_file(path: Any) -> bool:
-    return isinstance(path, str) and Path(path).is_absolute() and Path(path).is_file()
-
-
-def _split_csv(root: Path) -> str:
-    dataset = read_dataset(root)
-    out = io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(["image", *(["attr", "obj"] if dataset.kind == "compositional" else ["label"]), "set"])
-    # A split that was written beside its images is listed from the images' own folder.
-    writer.writerows([re.sub(r"^(\.\./|/)+", "", one.image), *one.label, one.split] for one in dataset.examples)
-    return out.getvalue()
 
 
 @dataclass
