@@ -132,6 +132,8 @@ class Cluster:
             "PYTHONUSERBASE": site.getuserbase(),
             "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package_root])),
             "SPT_NOENV": "1",  # or a new process title would erase the mark
+            "RAY_enable_worker_prestart": "0",  # ours need their own environment, so early ones would go unused
+            "RAY_prestart_worker_first_driver": "0",
             reaper.MARK: str(self.scratch),
         }
         workers = {"env_vars": {"HOME": str(Path.home())}}
