@@ -173,7 +173,9 @@ def _sentence(row: Row, test: Test, baseline: str) -> str:
     figures += f", corrected p {'= ' * (test.p_holm >= 1e-4)}{p_value(test.p_holm)}"
     if row.outcome != "not distinguishable":
         return f"{cell.method} is {row.outcome} than {baseline} on {where} ({figures})."
-    if test.image_p is not None and test.image_p == test.p:
+    if test.p is not None and test.p < stats.LEVEL and (difference.seeds_needed or 0) <= len(cell.values):
+        need = "it passes alone, but not the correction for this many comparisons"
+    elif test.image_p is not None and test.image_p == test.p:
         need = "it is within the noise of this many test images, which more seeds cannot shrink"
     elif difference.seeds_needed is None:
         need = f"no number of seeds up to {stats.MOST_SEEDS:,} would show a difference this small"
