@@ -89,3 +89,9 @@ def test_equal_arms_are_rarely_told_apart_though_the_best_search_run_looks_bette
     fresh, _, naive = zip(*(simulation.equal_arms(repeat, trials=10) for repeat in range(150)), strict=True)
     assert sum(verdict in ("better", "worse") for verdict in fresh) <= 12  # 7.5 expected; a binomial's 95th percentile
     assert sum(naive) > 60
+
+
+def test_a_lost_configuration_comes_back_under_its_number():
+    earlier = [Trial({"c": value}, number, scores={0: 1.0}) for number, value in [(0, "a"), (2, "c")]]
+    search = searched({"c": list("abcd")}, 4, lambda values, seed: 1.0, earlier, sampler="grid", seeds=[0])
+    assert {trial.number: trial.values["c"] for trial in search.trials} == dict(enumerate("abcd"))

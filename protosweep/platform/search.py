@@ -3,6 +3,7 @@
 Optuna hears of each configuration once: with its mean over all seeds, or as pruned, or as failed.
 """
 
+import itertools
 import json
 import math
 import statistics
@@ -75,6 +76,9 @@ class Search:
         self.exhausted = False
         self._tried: set[str] = set()
         self._unvisited = (values for values in grid(space) if digest(values) not in self._tried)
+        # A configuration whose file was lost leaves a gap, and a grid then proposes it again under its old number.
+        taken = {trial.number for trial in earlier}
+        self._free_numbers = (number for number in itertools.count() if number not in taken)
         for trial in earlier:
             self._admit(trial, self._ask_for(trial.values))
         for trial in earlier:
@@ -164,10 +168,10 @@ class Search:
         return trial
 
     def _propose(self) -> Trial | None:
-        number = self.trials[-1].number + 1 if self.trials else 0
         self.exhausted = len(self._tried) >= self.capacity
         if self.exhausted:
             return None
+        number = next(self._free_numbers)
         if self.options.sampler != "grid":
             for _ in range(SAMPLER_TRIES):
                 asked = self.study.ask(self.distributions)
@@ -200,6 +204,6 @@ class Search:
                     params={key: _choice(value) for key, value in trial.values.items()},
                     distributions=self.distributions,
                 )
-                for trial in self.trials
+                for trial in sorted(self.trials, key=lambda trial: trial.number)
                 if trial.state != "open"
             )
