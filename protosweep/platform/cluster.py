@@ -17,7 +17,7 @@ from typing import Any
 import yaml
 
 from protosweep.environment import usable_cores
-from protosweep.errors import InputError
+from protosweep.errors import InputError, WorkError, first_line
 from protosweep.platform import reaper
 from protosweep.progress import say
 from protosweep.store import JOB_COPY, Store
@@ -90,7 +90,13 @@ class Cluster:
         if self.private:
             say("Starting a private Ray")
         with _core_silenced():
-            self._start_private() if self.private else self._join(address)
+            if not self.private:
+                self._join(address)
+            else:
+                try:
+                    self._start_private()
+                except Exception as error:  # Ray raises a bare Exception when its 30 s for starting run out
+                    raise WorkError(f"Ray did not start ({first_line(error)}): run the command again") from None
         logging.getLogger("ray").setLevel(logging.CRITICAL)
         self.connected = True
 
@@ -107,7 +113,7 @@ class Cluster:
             with warnings.catch_warnings(action="ignore"):
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-            raise InputError(f"cannot join the Ray cluster in RAY_ADDRESS: {str(error).splitlines()[0]}") from None
+            raise InputError(f"cannot join the Ray cluster in RAY_ADDRESS: {first_line(error)}") from None
         self._exits.callback(ray.shutdown)
         if JOB_COPY in Path.cwd().parts:
             os.chdir(
