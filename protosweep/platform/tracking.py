@@ -32,6 +32,7 @@ for _name, _value in OFFLINE.items():
 from mlflow import MlflowClient  # noqa: E402
 from mlflow.entities import Metric, Param, RunTag  # noqa: E402
 
+TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its view for chat traces
 RETRY_SECONDS = 3.0
 
 
@@ -71,7 +72,7 @@ class Mirror:
             if experiment is None:
                 served = self.uri.startswith(("http", "databricks"))
                 artifacts = None if served else (store.home / "mlartifacts" / ledger.name).as_uri()
-                self.experiment = self.client.create_experiment(ledger.name, artifacts)
+                self.experiment = self.client.create_experiment(ledger.name, artifacts, TRAINING_VIEW)
             else:
                 self.experiment = experiment.experiment_id
                 if experiment.lifecycle_stage == "deleted":
