@@ -63,6 +63,14 @@ def _core_silenced() -> Iterator[None]:
         os.close(kept)
 
 
+def _override_constants(**more: bool) -> None:
+    """Ray reads these switches at import, which the caller may have done before they were set."""
+    from ray._private import ray_constants
+
+    for name, value in {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": False, **more}.items():
+        setattr(ray_constants, name, value)
+
+
 class Cluster:
     """Ray is imported and started by the first `connect`, so a sweep with nothing left to do never pays for it."""
 
@@ -109,6 +117,7 @@ class Cluster:
             raise InputError(
                 "RAY_ADDRESS is a job or client address: start the sweep with 'ray job submit', or unset it"
             )
+        _override_constants()
         try:
             with warnings.catch_warnings(action="ignore"):
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
@@ -127,9 +136,8 @@ class Cluster:
         local = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN}
         self._exits.enter_context(environment(local))
         import ray
-        from ray._private import ray_constants
 
-        ray_constants.ENABLE_RAY_CLUSTER = False  # in case the caller imported Ray before the variable was set
+        _override_constants(ENABLE_RAY_CLUSTER=False)
         # Ray probes cloud metadata addresses unless this file is in HOME, so its daemons get a HOME of their own.
         (self.scratch / "ray_bootstrap_config.yaml").write_text("{}")
         package_root = str(Path(__file__).parents[2])
