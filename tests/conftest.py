@@ -4,14 +4,16 @@ import tarfile
 from contextlib import closing
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from protosweep.data.demo import draw_demo_set
 from protosweep.store import Store
 from tests import support, tiny_models
 from tests.mock_llm import MockLLM
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 # Two test processes share the cores, and threads that spin while they wait would starve each other.

@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from hypothesis import HealthCheck
 from PIL import Image
 
 from protosweep.data.readers import METADATA, PAIR_FOLDER
@@ -23,7 +22,6 @@ from protosweep.hub import model_folder
 REPOSITORY = Path(__file__).parents[1]
 SIGLIP = "google/siglip-base-patch16-224"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-FIXTURE_CHECK = HealthCheck.function_scoped_fixture
 ONE_WORKER = f"resources.cpu={usable_cores()}"  # each worker takes seconds to import torch
 COMMAND = [sys.executable, "-m", "protosweep"]
 

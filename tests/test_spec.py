@@ -154,7 +154,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=400, suppress_health_check=[support.FIXTURE_CHECK])
+@settings(max_examples=400)
 @given(st.dictionaries(st.sampled_from(KEYS[:14]), VALUES, max_size=2), st.text('ab:{}[],&*!<- \n"1.e_?=', max_size=25))
 def test_any_spec_is_planned_or_refused(store, content, text):
     for attempt in (

@@ -92,7 +92,7 @@ def test_the_row_limit(monkeypatch):
         protosweep.sigma(saved(RESULTS, "clean", "results"), "NA")
 
 
-@settings(max_examples=300, suppress_health_check=[support.FIXTURE_CHECK])
+@settings(max_examples=300)
 @given(
     st.sampled_from([RESULTS, LABELS, '{"attr": {"a": ["b"]}, "replies": [], "format": 1}']),
     st.integers(0, 70),
