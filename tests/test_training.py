@@ -153,6 +153,7 @@ def test_a_stopped_and_resumed_run_is_bit_identical(tiny, store, tmp_path, tunin
     overrides = [f"tuning={tuning}", "epochs=3"]
     unbroken = protosweep.run(tiny, *overrides, test=True, home=tmp_path / "unbroken")
     plan, calls = Plan(load_spec(tiny, overrides), store), itertools.count(1)
+    runner.warm(plan.main.settings, 0, True, plan.workspace)
     plan.workspace.stop_requested = lambda: next(calls) >= pauses
     with pytest.raises(protosweep.Interrupted):
         runner.run(plan.job(plan.main, 0, test=True), plan.workspace)
