@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -121,7 +122,10 @@ def test_local_mode_stays_on_loopback_ships_nothing_and_shares_its_home(tmp_path
         env=sweep.env,
         stdout=subprocess.DEVNULL,
     )
-    sweep.start().until_step(20)
+    sweep.start()
+    support.wait_until(lambda: "Running up to" in sweep.output.read_text() or sweep.driver.poll() is not None)
+    sweep.driver.send_signal(signal.SIGSTOP)  # so that it cannot finish while it is looked at
+    support.wait_until(sweep.steps)
     processes = servers.marked(fault_campaign.TAG, str(sweep.folder))
     addresses = set()
     for process in processes:
@@ -134,9 +138,9 @@ def test_local_mode_stays_on_loopback_ships_nothing_and_shares_its_home(tmp_path
         process.environ().get("PROTOSWEEP_PRIVATE_RAY") for process in processes if "raylet" in servers.title(process)
     }
     assert not [path for scratch in scratches for path in Path(scratch).rglob("large.bin")]
-    support.wait_until(lambda: all(one["driver_running"] for one in protosweep.status(home=sweep.home)["sweeps"]))
     assert "another driver" in support.cli("sweep", "spec.yaml", status=2, cwd=sweep.folder, env=sweep.env).stderr
     assert "under way" in support.cli("clean", status=2, env=sweep.env).stderr
+    sweep.driver.send_signal(signal.SIGCONT)
     assert (sweep.wait(), other.wait(400)) == (0, 0)
     assert len(sweep.steps()) == 12 * fault_campaign.STEPS, "runs that both sweeps need are trained once"
     sweep.check_finished({}, 0)
