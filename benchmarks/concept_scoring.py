@@ -1,23 +1,6 @@
-"""CGBC's scoring at ImageNet's size on random features, against a loop over classes."""
+"""This benchmark is in the package, so that `protosweep selftest` can run it."""
 
-import resource
+from protosweep.selftests.benchmarks.concept_scoring import main
 
-import torch
-from torch.nn.functional import normalize
-
-from benchmarks.common import GPU, arguments, seconds
-from protosweep.numerics.aggregators import class_scores
-from tests import plain
-
-options = arguments(__doc__, images=50_000, classes=1000, looped=1000 if GPU else 100)
-device = "cuda" if GPU else "cpu"
-images = normalize(torch.randn(options.images, 512, device=device), dim=-1)
-prompts = normalize(torch.randn(options.classes, 50, 512, device=device), dim=-1)
-took = seconds(lambda: class_scores(images, prompts, 100, "upper"), 1, GPU)
-peak = torch.cuda.max_memory_allocated() if GPU else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-print(
-    f"streamed: {took:.1f} s, peak {peak / 1e9:.1f} GB; all scores at once would take "
-    f"{len(images) * prompts[..., 0].numel() * 4 / 1e9:.0f} GB"
-)
-looped = seconds(lambda: plain.upper_class_scores(images, prompts[: options.looped], 100), 1, GPU)
-print(f"a class at a time: {looped * options.classes / options.looped:.1f} s, scaled from {options.looped} classes")
+if __name__ == "__main__":
+    main()

@@ -12,11 +12,11 @@ from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 from torch.nn.functional import normalize
 
-from benchmarks.common import arguments, seconds
 from protosweep.numerics import gap
 from protosweep.numerics.kmeans import squared_distances
 from protosweep.planning import Plan
 from protosweep.reports.diagnostics import agreement
+from protosweep.selftests.benchmarks.common import arguments, seconds
 from protosweep.spec import load_spec
 from protosweep.store import Store
 from protosweep.trainables.czsl.anchors import embed_descriptions

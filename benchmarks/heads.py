@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 
 import protosweep
-from benchmarks.common import arguments
 from protosweep.planning import Plan
+from protosweep.selftests.benchmarks.common import arguments
 from protosweep.spec import load_spec
 from protosweep.store import Store
 

@@ -1,37 +1,6 @@
-"""An epoch from JPEG files through the pixel cache, against tensors on the device and against decoding at every step.
+"""This benchmark is in the package, so that `protosweep selftest` can run it."""
 
-For the target's four cores, run it under `taskset -c 0-3`.
-"""
+from protosweep.selftests.benchmarks.loading import main
 
-from pathlib import Path
-
-import numpy as np
-import torch
-from PIL import Image
-
-from benchmarks.common import GPU, SCRATCH, arguments, default_backbone, random_learner, seconds
-from protosweep.trainables.czsl.batches import Batches
-from protosweep.trainables.encoder import decode
-
-options = arguments(__doc__, backbone=default_backbone(), images=4096 if GPU else 512)
-learner, resident, seen = random_learner("ut-zappos", options.backbone)
-model, draw = learner.model, np.random.default_rng(0)
-paths = [Path(SCRATCH.name, f"{number}.jpg") for number in range(options.images)]
-for path in paths:
-    Image.fromarray(draw.integers(256, size=(48, 64, 3), dtype=np.uint8)).resize((500, 375)).save(path)
-pairs = draw.choice(seen, len(paths))
-
-
-def epoch(read):
-    return lambda: [learner.step(batch) for batch in Batches(model, read, pairs, seen, 0).epoch(0)]
-
-
-print(f"decoding once: {seconds(lambda: model.reader(paths)):.1f} s")
-works = {
-    "on the device": lambda: [learner.step(resident) for _ in range(len(paths) // len(resident.attr))],
-    "pixel cache, augmented": epoch(model.reader(paths)),
-    "decoding every step": epoch(lambda own: torch.from_numpy(decode([paths[n] for n in own], model.get_backbone()))),
-}
-rates = {name: len(paths) / seconds(work, 1, 1) for name, work in works.items()}
-for name, rate in rates.items():
-    print(f"{name}: {rate:.0f} images/s, {rate / rates['on the device']:.0%}")
+if __name__ == "__main__":
+    main()

@@ -21,6 +21,7 @@ from protosweep.api import (
     verify,
 )
 from protosweep.errors import InputError, Interrupted, WorkError
+from protosweep.selftests.report import selftest
 
 __all__ = [
     "InputError",
@@ -39,6 +40,7 @@ __all__ = [
     "retry",
     "run",
     "score",
+    "selftest",
     "sigma",
     "status",
     "sweep",

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from protosweep.errors import InputError, WorkError, first_line, listing, unknown
 from protosweep.ledger import Ledger, Run, sweep_names
+from protosweep.progress import say
 from protosweep.store import Record, Store
 
 if TYPE_CHECKING:
@@ -129,17 +130,24 @@ def run(
     home: Place | None = None,
 ) -> Record:
     """One run in this process, without Ray. With `test`, its `metrics` hold the test figures too."""
+    from protosweep.devices import gpu_problem
     from protosweep.language.generate import fill_here
     from protosweep.trainables import runner
 
     planned = _plan(spec, overrides, home)
     chosen = planned.single(arm)
     with redirect_stdout(sys.stderr):
+        if planned.spec.resources.gpu and (problem := gpu_problem()):
+            say(f"Note: the spec asks for a GPU, and this run uses the CPU: {problem}")
+            planned.workspace.gpu = False
         for check in chosen.settings.sources(planned.workspace).values():
             check()
+        planned.prove_backbone(chosen)
         if job := chosen.settings.text_job(seed, planned.workspace):
             options = planned.spec.describe
-            fill_here(job, planned.store, options.options, options.endpoint, planned.workspace.device == "cuda")
+            gpu = 1 if options.gpu is None else options.gpu
+            gpu = gpu if planned.workspace.device == "cuda" else 0
+            fill_here(job, planned.store, options.options, options.endpoint, gpu, options.batch)
         wanted = planned.job(chosen, seed, test)
         if not wanted.is_met_by(planned.store.record(wanted.id)):
             runner.warm(chosen.settings, seed, test, planned.workspace)
@@ -173,7 +181,7 @@ def describe(
     if import_from:
         next(iter(banks.values())).adopt(_path(import_from), store)
     with closing(Cluster(store)) as cluster:
-        describe_on(jobs, options, cluster)
+        describe_on(jobs, options, cluster, planned.spec.folders)
     found = []
     for path, job in banks.items():
         bank = job.bank(store)

@@ -1,6 +1,5 @@
 """What the home holds, what can be freed, and what this machine can run."""
 
-import importlib.util
 import platform
 import shutil
 from pathlib import Path
@@ -8,8 +7,10 @@ from typing import Any
 
 from filelock import FileLock
 
+from protosweep.devices import gpu_problem, missing_for_compile
 from protosweep.environment import usable_cores, versions
 from protosweep.errors import InputError
+from protosweep.language.engines import has_vllm
 from protosweep.ledger import sweep_names
 from protosweep.store import Store, is_held
 
@@ -48,9 +49,10 @@ def clean(store: Store, checkpoints: bool, dry_run: bool) -> int:
 def doctor() -> dict[str, Any]:
     import torch
 
-    cards = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+    problem = gpu_problem()
+    cards = [] if problem else [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
     needs = {
-        "the package: install protosweep's 'vllm' extra": importlib.util.find_spec("vllm") is not None,
+        "the package: install protosweep's 'vllm' extra": has_vllm(),
         "a CUDA GPU that torch can use": bool(cards),
         "Linux": platform.system() == "Linux",
     }
@@ -58,6 +60,7 @@ def doctor() -> dict[str, Any]:
         "versions": versions(),
         "cores": usable_cores(),
         "gpus": [f"{card.name}, {card.total_memory / 2**30:.0f} GiB" for card in cards],
+        "gpu_problem": [problem] if problem else [],
         "missing_for_vllm": [need for need, met in needs.items() if not met],
-        "missing_for_compile": [] if shutil.which("c++") or shutil.which("g++") else ["a C++ compiler"],
+        "missing_for_compile": missing_for_compile("cuda" if cards else "cpu"),
     }

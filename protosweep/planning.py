@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from protosweep.data import catalog
 from protosweep.environment import usable_cores
 from protosweep.errors import InputError, listing, unknown
 from protosweep.files import digest
+from protosweep.hub import holds_model
 from protosweep.language.engines import split_name
 from protosweep.language.generate import TextJob
 from protosweep.search_spaces import studies
@@ -20,6 +22,7 @@ from protosweep.store import Store
 from protosweep.trainables.methods import Method, deciding, has_classes, load_method
 from protosweep.trainables.protocol import FreeSettings, Settings
 from protosweep.trainables.runner import Job
+from protosweep.trainables.vision import VisionSettings
 from protosweep.trainables.workspace import Workspace
 
 
@@ -106,10 +109,22 @@ class Plan:
     def _absolute(self, key: str, value: Any, schema: type[Settings]) -> Any:
         if not isinstance(value, str) or key not in schema.PATH_KEYS | (schema.RECIPE_KEYS & {"llm"}):
             return value
-        if key not in ("backbone", "llm"):
-            return self._place(value, must_exist=schema is FreeSettings)
-        name = split_name(value)[1] if key == "llm" else value.partition(":")[2].removeprefix("local-dir:")
-        return value.removesuffix(name) + self._place(name, must_exist=True)
+        if key == "llm":
+            engine, name = split_name(value)
+            return value if engine == "openai" else value.removesuffix(name) + self._model_place(name)
+        if key == "backbone":
+            name = value.partition(":")[2].removeprefix("local-dir:")
+            if named := re.fullmatch(r"(open_clip:\w[\w.-]*/)(.+)", value):  # an architecture, and perhaps a file
+                checkpoint = self._place(named[2], must_exist=True)
+                if os.path.isfile(checkpoint):
+                    return named[1] + checkpoint
+            return value.removesuffix(name) + self._model_place(name)
+        return self._place(value, must_exist=schema is FreeSettings)
+
+    def _model_place(self, name: str) -> str:
+        """A name on the hub stays one, unless a folder of that name really holds a model."""
+        place = self._place(name, must_exist=True)
+        return place if holds_model(Path(place)) or name.startswith((".", "~", "/")) else name
 
     def point(self, values: dict[str, Any], label: str = "") -> Arm:
         """A configuration of the search."""
@@ -159,22 +174,35 @@ class Plan:
 
     def job(self, arm: Arm, seed: int, test: bool) -> Job:
         inputs = arm.settings.inputs(seed, self.workspace)
-        method, folders = arm.method, [str(folder) for folder in self.spec.folders]
-        run_id = method.run_id(arm.settings, seed, inputs)
-        return Job(run_id, method.name, method.version, arm.settings.active(), seed, inputs, test, folders)
+        method, settings = arm.method, arm.settings
+        if earlier := settings.as_in_format_1():
+            record = self.store.record(method.run_id(earlier, seed, inputs))
+            if record and record.state == "done" and "precision" not in record.params:
+                settings = earlier
+        run_id, folders = method.run_id(settings, seed, inputs), [str(folder) for folder in self.spec.folders]
+        return Job(run_id, method.name, method.version, settings.active(), seed, inputs, test, folders)
 
     @functools.cached_property
     def stages(self) -> list[tuple[Arm, int, bool]]:
         """One (arm, seed, test) for each distinct thing that runs need prepared."""
         spec = self.spec
         fresh = spec.confirm.seeds if spec.confirm else []
-        wanted = [(arm, spec.search.seeds + fresh, bool(fresh)) for arm in self.probes]
+        one_cache = len({digest(arm.settings.per_seed_cache()) for arm in self.probes}) == 1
+        wanted = []
+        for arm in self.probes:
+            if arm.settings.per_seed_cache() is None:
+                wanted.append((arm, spec.search.seeds + fresh, bool(fresh)))
+                continue
+            wanted.append((arm, spec.search.seeds, False))
+            if one_cache:  # otherwise the winner decides which cache the fresh seeds need
+                wanted.append((arm, fresh, True))
         wanted += [(arm, spec.compare.seeds, True) for arm in self.arms if spec.compare]
         wanted += [(self.baseline, fresh, True)] if self.baseline else []
         found = {}
         for arm, seeds, test in wanted:
             staged = {key: value for key, value in arm.settings.active().items() if key in arm.settings.STAGE_KEYS}
-            for seed in seeds if "text" in staged.get("vary", ()) else seeds[:1]:
+            each_seed = "text" in staged.get("vary", ()) or arm.settings.per_seed_cache() is not None
+            for seed in seeds if each_seed else seeds[:1]:
                 found[digest([arm.method.name, staged, seed])] = arm, seed, test
         return list(found.values())
 
@@ -190,6 +218,12 @@ class Plan:
         for arm, seed, _ in self.stages:
             if download and "llm" not in arm.settings.active():
                 arm.settings.inputs(seed, self.workspace)
+            if download:
+                self.prove_backbone(arm)
+
+    def prove_backbone(self, arm: Arm) -> None:
+        if isinstance(arm.settings, VisionSettings):
+            self.workspace.encoder(arm.settings.backbone).prove()
 
     def notes(self) -> Iterator[str]:
         ignored = frozenset.intersection(*(arm.given & arm.settings.unused() for arm in self.probes or self.arms))
@@ -215,7 +249,7 @@ class Plan:
                     domain.model_dump(exclude_defaults=True) if isinstance(domain, Range) else domain
                 )
         for arm in self.arms or [self.main]:
-            settings = arm.settings
+            settings = arm.settings.as_in_format_1() or arm.settings
             content = {key: check() for key, check in settings.sources(self.workspace).items()}
             recipe = {key: value for key, value in settings.active().items() if key in settings.RECIPE_KEYS}
             own = {"method": arm.method.name, "the method's source": arm.method.version}

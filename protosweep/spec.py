@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -37,6 +37,12 @@ def _distinct(seeds: list[int]) -> list[int]:
     if len(set(seeds)) < len(seeds):
         raise ValueError("a seed is listed twice")
     return seeds
+
+
+def _whole_above_one(gpu: float | None) -> float | None:
+    if gpu and gpu > 1 and not gpu.is_integer():
+        raise ValueError("above 1, it must be a whole number")
+    return gpu
 
 
 Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(min_length=1), AfterValidator(_distinct)]
@@ -108,29 +114,37 @@ class Resources(Section):
         None, ge=0, le=64, description="GPUs a trial, or a fraction. A built-in method takes 1 where there is one."
     )
 
-    @field_validator("gpu")
-    @classmethod
-    def _whole_above_one(cls, gpu: float | None) -> float | None:
-        if gpu and gpu > 1 and not gpu.is_integer():
-            raise ValueError("above 1, it must be a whole number")
-        return gpu
+    _whole_gpus = field_validator("gpu")(_whole_above_one)
 
 
 class Describe(Section):
-    workers: int | None = Field(None, ge=1, description="LLM actors: by default one a GPU, or one.")
+    workers: int | None = Field(
+        None, ge=1, description="LLM actors: by default one a GPU while each has a full batch, or one."
+    )
     cpu: float | None = Field(None, gt=0, description="Cores an actor. On CPUs, the cores are shared out by default.")
-    gpu: float | None = Field(None, ge=0, description="GPUs an actor: 1 by default, where there is one.")
-    batch: int = Field(8, ge=1, description="Primitives or classes that an actor takes at once.")
+    gpu: float | None = Field(
+        None,
+        ge=0,
+        description="GPUs an actor, or a fraction: 1 by default, where there is one. See Text banks.",
+    )
+    batch: int | None = Field(
+        None,
+        ge=1,
+        description="Primitives or classes that an actor takes at once: 8, or for vLLM enough for 512 calls.",
+    )
     endpoint: str | None = Field(None, description="The base URL for an `openai:` model, or else `OPENAI_BASE_URL`.")
     options: dict[str, Any] = Field({}, description="Arguments for the engine. See Text banks.")
     prices: dict[str, tuple[float, float]] = Field(
         {}, description="By model, the price of a million tokens: [in, out]."
     )
 
+    _whole_gpus = field_validator("gpu")(_whole_above_one)
+
     @field_validator("endpoint")
     @classmethod
     def _holds_no_secret(cls, endpoint: str | None) -> str | None:
-        if endpoint and ("@" in urlsplit(endpoint).netloc or urlsplit(endpoint).query):
+        url = urlsplit(endpoint or "")
+        if "@" in url.netloc or parse_qs(url.query, keep_blank_values=True).keys() - {"api-version"}:
             raise ValueError("a spec is recorded, so put an address with credentials in OPENAI_BASE_URL")
         return endpoint
 

@@ -129,6 +129,21 @@ class Store:
                     write_arrays(path, found[0])
         return found[0]
 
+    def chosen(self, key: object, choose: Callable[[], Any]) -> Any:
+        """A JSON value that is worked out once for this home, and that `clean` leaves.
+
+        It is for choices that enter run ids, and that another node or another day might make differently.
+        """
+        name = digest(key)
+        path = self.home / "choices" / f"{name}.json"
+        if (found := read_json(path)) is not None:
+            return found
+        fresh = choose()
+        with self.lock("choices"):
+            if read_json(path) is None:
+                write_json(path, fresh)
+        return read_json(path)
+
     def remembered(self, stage: str, paths: Sequence[Path], inspect: Callable[[list[Path]], list[Any]]) -> list[Any]:
         """`inspect`'s answer for each file, asked again only when the file changes."""
         if not paths:

@@ -7,8 +7,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from protosweep.data.demo import draw_demo_set
+from protosweep.selftests import tiny_models
+from protosweep.selftests.samples import Samples
 from protosweep.store import Store
-from tests import support, tiny_models
+from tests import support
 from tests.mock_llm import MockLLM
 
 settings.register_profile(
@@ -57,9 +59,13 @@ def ray_home(private_ray, store, empty_mirror):
 
 
 @pytest.fixture(scope="session")
-def backbones(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("models")
-    return {name: build(folder / name) for name, build in tiny_models.BUILDERS.items()}
+def samples(tmp_path_factory):
+    return Samples(tmp_path_factory.mktemp("samples"))
+
+
+@pytest.fixture(scope="session")
+def backbones(samples):
+    return {name: samples.model(name) for name in tiny_models.BUILDERS}
 
 
 @pytest.fixture(scope="session")

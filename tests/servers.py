@@ -1,6 +1,7 @@
 """Real Ray nodes and a real MLflow server, on loopback."""
 
 import contextlib
+import json
 import os
 import secrets
 import shutil
@@ -13,6 +14,7 @@ from pathlib import Path
 import httpx
 import psutil
 
+from protosweep.devices import LOGICAL_GPUS
 from protosweep.platform import reaper
 from protosweep.platform.tracking import OFFLINE
 from tests import support
@@ -47,7 +49,7 @@ def kill(processes):
 class Nodes:
     """A head with token authentication, and workers with one logical GPU each."""
 
-    def __init__(self, dashboard=False):
+    def __init__(self, dashboard=False, **environment):
         self.folder = tempfile.mkdtemp(prefix="nodes-")
         self.address, self.dashboard = f"127.0.0.1:{support.free_port()}", f"http://127.0.0.1:{support.free_port()}"
         # With this file in HOME, Ray does not probe for cloud metadata.
@@ -61,6 +63,8 @@ class Nodes:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
             "RAY_health_check_period_ms": "1000",
             "SPT_NOENV": "1",
+            LOGICAL_GPUS: "1",
+            **environment,
         }
         self.started = 0
         ports = [f"--port={self.address.split(':')[1]}", f"--dashboard-port={self.dashboard.split(':')[2]}"]
@@ -102,6 +106,12 @@ class Nodes:
             ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', str(hiding)] if hiding else []
         )
         return self._start([f"--address={self.address}", f"--num-cpus={cpus}", "--num-gpus=1"], prefix)
+
+    def submit(self, folder, *arguments, **job_environment):
+        runtime = json.dumps({"working_dir": ".", "env_vars": job_environment})
+        command = [RAY, "job", "submit", "--address", self.dashboard, "--runtime-env-json", runtime]
+        command += ["--", "python", "-m", "protosweep", *arguments]
+        return subprocess.run(command, cwd=folder, env=self.env, capture_output=True, text=True, timeout=400)
 
     def driver_env(self):
         return self.env | {"RAY_ADDRESS": self.address, "PROTOSWEEP_HOME": os.environ.get("PROTOSWEEP_HOME", "")}

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import yaml
 from PIL import Image
@@ -18,9 +19,13 @@ from protosweep.data.readers import METADATA, PAIR_FOLDER
 from protosweep.environment import usable_cores
 from protosweep.errors import InputError
 from protosweep.hub import model_folder
+from protosweep.language.generate import Recipe, Subject, TextJob
+from protosweep.planning import Plan
+from protosweep.spec import load_spec
 
 REPOSITORY = Path(__file__).parents[1]
 SIGLIP = "google/siglip-base-patch16-224"
+SIGLIP2 = "google/siglip2-base-patch16-224"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ONE_WORKER = f"resources.cpu={usable_cores()}"  # each worker takes seconds to import torch
 COMMAND = [sys.executable, "-m", "protosweep"]
@@ -39,6 +44,19 @@ def real_model(name):
         return model_folder(name)
     except InputError as error:
         pytest.skip(str(error))
+
+
+def build(spec, store, *overrides, seed=0):
+    plan = Plan(load_spec(spec, overrides), store)
+    return plan.main.method.build(plan.main.settings, seed, plan.workspace)
+
+
+def job_for(names, count=8, llm="openai:mock", per_reply=32):
+    lead = "{} with" if per_reply == 1 else ""
+    subjects = [
+        Subject("obj", name, (f"In one short sentence, how does {name} look?",), lead.format(name)) for name in names
+    ]
+    return TextJob(Recipe(llm, 0.8, 0, per_reply), subjects, count)
 
 
 def cli(*arguments, status=0, **options):
@@ -129,3 +147,20 @@ def standard_layout(root, labelled):
     ]
     torch.save(rows, root / METADATA)
     return rows
+
+
+def fake_vllm(events):
+    """The environment in which `import vllm` finds the stand-in."""
+    return {"PYTHONPATH": str(REPOSITORY / "tests/fake_vllm"), "FAKE_VLLM_EVENTS": str(events)}
+
+
+def vllm_events(events, kind):
+    lines = Path(events).read_text().splitlines() if Path(events).exists() else []
+    return [event for event in map(json.loads, lines) if event["event"] == kind]
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

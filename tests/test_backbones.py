@@ -14,15 +14,16 @@ from protosweep.backbones import source
 from protosweep.backbones.adapters import AdaptedTower
 from protosweep.backbones.prompts import Prompts, encode_texts
 from protosweep.numerics.augment import draw_homographies, warp
+from protosweep.selftests import tiny_models
 from protosweep.trainables import encoder as encoders
-from tests import support, tiny_models
+from tests import support
 
 TEXTS = ["a photo of red apple", "a photo of red pear", "a photo of a very old wooden chair", "dog"]
 
 
-@pytest.fixture(scope="module", params=[*tiny_models.BUILDERS, "real_siglip"])
+@pytest.fixture(scope="module", params=[*tiny_models.BUILDERS, support.SIGLIP, support.SIGLIP2])
 def place(request, backbones):
-    return source.locate(backbones.get(request.param) or f"hf:{support.real_model(support.SIGLIP)}")
+    return source.locate(backbones.get(request.param) or f"hf:{support.real_model(request.param)}")
 
 
 @pytest.fixture

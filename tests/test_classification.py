@@ -13,9 +13,10 @@ from protosweep.language.bank import TextBank
 from protosweep.numerics import views
 from protosweep.numerics.aggregators import DEFAULT_SLOPE, aggregate, class_scores
 from protosweep.numerics.dpp import greedy_dpp
+from protosweep.selftests import plain
 from protosweep.trainables.classify.concepts import draw_composites
 from protosweep.trainables.classify.images import view_features
-from tests import plain, support
+from tests import support
 from tests.test_training import build
 
 COLUMNS = [

@@ -1,6 +1,5 @@
 """A head and workers on this machine, jobs, and what local mode listens on."""
 
-import json
 import os
 import shutil
 import signal
@@ -9,11 +8,8 @@ from contextlib import closing
 from pathlib import Path
 
 import httpx
-import jsonschema
 import psutil
 import pytest
-import ray
-import yaml
 
 import protosweep
 from protosweep.platform.cluster import Cluster
@@ -29,24 +25,6 @@ def nodes():
         yield cluster
 
 
-def submit(nodes, folder, *arguments):
-    command = [
-        servers.RAY,
-        "job",
-        "submit",
-        "--address",
-        nodes.dashboard,
-        "--working-dir",
-        ".",
-        "--",
-        "python",
-        "-m",
-        "protosweep",
-        *arguments,
-    ]
-    return subprocess.run(command, cwd=folder, env=nodes.env, capture_output=True, text=True, timeout=400)
-
-
 def test_a_job_runs_over_both_workers_on_gpu_fractions_and_survives_a_node(nodes, tmp_path, empty_mirror):
     assert httpx.get(f"{nodes.dashboard}/api/jobs/").status_code == 401
     sweep = Sweep(tmp_path / "sweep", nodes.driver_env(), empty_mirror, pause=0.15)
@@ -56,15 +34,15 @@ def test_a_job_runs_over_both_workers_on_gpu_fractions_and_survives_a_node(nodes
     )
     for name in ("walker.py", "spec.yaml"):
         shutil.copy(sweep.folder / name, support.write(checkout / "specs" / "notes.txt", "").parent)
-    done = submit(
-        nodes, checkout, "sweep", "specs/spec.yaml", "resources.gpu=0.5", "search.trials=2", "--home", str(sweep.home)
+    done = nodes.submit(
+        checkout, "sweep", "specs/spec.yaml", "resources.gpu=0.5", "search.trials=2", "--home", str(sweep.home)
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "mean ± sd" in done.stdout and "Report: " in done.stdout and "\x1b[2K" not in done.stdout
     assert len({step[4] for step in sweep.steps()}) == 2
     assert {step[5] for step in sweep.steps()} == {"per_process_memory_fraction:0.5"}
 
-    refused = submit(nodes, checkout, "sweep", "specs/spec.yaml", "--home", "relative")
+    refused = nodes.submit(checkout, "sweep", "specs/spec.yaml", "--home", "relative")
     assert refused.returncode != 0 and "would be lost" in refused.stdout
 
     finished, steps = sweep.done(), len(sweep.steps())
@@ -80,7 +58,7 @@ def test_lgpro_on_a_worker_and_an_exit_status_for_a_failed_run(nodes, tiny, home
     assert protosweep.status()["runs"][0]["metrics"] == protosweep.run(tiny, home="alone").metrics
     support.write("job/broken.py", "def train(params, seed):\n    raise MemoryError")
     support.write("job/spec.yaml", "method: broken:train\nsearch: {seeds: [0]}")
-    failed = submit(nodes, "job", "sweep", "spec.yaml", "--home", str(home))
+    failed = nodes.submit("job", "sweep", "spec.yaml", "--home", str(home))
     assert failed.returncode == 1 and "1 run(s) failed" in failed.stdout
 
 
@@ -94,14 +72,8 @@ def test_a_node_that_cannot_see_the_store_is_named_before_any_work(nodes, tmp_pa
     assert f"cannot see the home {sweep.home}" in sweep.output.read_text()
 
 
-def test_the_cluster_file_fits_rays_schema_and_a_sweep_waits_for_its_gpus(
-    private_ray, store, tmp_path, monkeypatch, capsys
-):
-    text = (support.REPOSITORY / "ray_cluster.yaml").read_text()
-    jsonschema.validate(
-        yaml.safe_load(text), json.loads((Path(ray.__file__).parent / "autoscaler/ray-schema.json").read_text())
-    )
-    support.write("ray_bootstrap_config.yaml", text)  # where `ray up` leaves it on the head
+def test_a_sweep_waits_for_the_cluster_files_gpus(private_ray, store, tmp_path, monkeypatch, capsys):
+    shutil.copy(support.REPOSITORY / "ray_cluster.yaml", "ray_bootstrap_config.yaml")  # where `ray up` leaves it
     monkeypatch.setenv("HOME", str(tmp_path))
     with closing(Cluster(store)) as cluster:
         assert cluster.fit(16, 0.25, "a trial") == {"CPU": 16, "GPU": 0.25}

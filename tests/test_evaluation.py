@@ -8,9 +8,10 @@ import protosweep
 from protosweep.numerics.curve import calibration_error, curve_metrics
 from protosweep.numerics.streaming import RunningBest, feasibility
 from protosweep.planning import Plan
+from protosweep.selftests import plain
 from protosweep.spec import load_spec
 from protosweep.trainables.czsl import evaluation
-from tests import plain, support
+from tests import support
 
 
 @given(st.integers(0, 10**6), st.integers(1, 30), st.booleans())

@@ -1,6 +1,6 @@
-import importlib.util
 import json
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -9,25 +9,20 @@ from hypothesis import strategies as st
 import protosweep
 from protosweep.language import sources
 from protosweep.language.bank import TextBank
-from protosweep.language.endpoint import EndpointEngine
+from protosweep.language.chat import chat_ids, load_tokenizer
+from protosweep.language.endpoint import Address, EndpointEngine
 from protosweep.language.engines import EngineChoice, Request
-from protosweep.language.generate import Recipe, Subject, TextJob, fill_here
+from protosweep.language.generate import fill_here
 from protosweep.language.parsers import distinct, parse_list, parse_sample
+from protosweep.planning import Plan
 from protosweep.platform.cluster import Cluster
 from protosweep.platform.describe import describe
-from protosweep.spec import Describe
+from protosweep.spec import Describe, load_spec
 from protosweep.store import Store
 from tests import support
+from tests.support import job_for
 
 KEY = "sk-made-up-for-this-test"
-
-
-def job_for(names, count=8, llm="openai:mock", per_reply=32):
-    lead = "{} with" if per_reply == 1 else ""
-    subjects = [
-        Subject("obj", name, (f"In one short sentence, how does {name} look?",), lead.format(name)) for name in names
-    ]
-    return TextJob(Recipe(llm, 0.8, 0, per_reply), subjects, count)
 
 
 def fill(job, store, **options):
@@ -47,13 +42,31 @@ def fill(job, store, **options):
             ["long ears", "short legs"],
         ),
         ("1.\n2. ???\n3. Examples:", False, []),
+        ("<think>\n1. maybe fur\n</think>\n1. long ears", False, ["long ears"]),
+        ("so the user wants\n- a list\n</think>\nlong ears\nshort legs", False, ["long ears", "short legs"]),
+        ("<think>\nfirst the ears\nthen the legs\nand", True, []),
+        (
+            "**1. long ears**\n**2.** short legs\n### 3. flat nose\n**4**. red fur",
+            False,
+            ["long ears", "short legs", "flat nose", "red fur"],
+        ),
+        ("# Features of a dog\nlong ears\n3.5 mm claws", False, ["long ears", "3.5 mm claws"]),
+        (
+            'Here:\n```json\n[\n  "long ears",\n  "a \\"flat\\" nose"\n]\n```\nEnjoy "them"',
+            False,
+            ["long ears", 'a "flat" nose'],
+        ),
+        ('```json\n{"concepts": ["long ears", "short legs", "flat no', True, ["long ears", "short legs"]),
+        ('[{"id": 1, "text": "long ears"}, {"id": 2, "text": "short legs"}]', False, ["long ears", "short legs"]),
+        ("The list\n```text\nlong ears\nshort legs\n```", False, ["long ears", "short legs"]),
+        ("I’m sorry, but I can’t help with that.\nAsk me something else", False, []),
     ],
 )
 def test_lists_are_cleaned(reply, cut_off, expected):
     assert parse_list(reply, cut_off) == expected
 
 
-@given(st.text('ab 1.-*:\n<>/?"é', max_size=80) | st.text(), st.booleans())
+@given(st.text('ab 1.-*:\n<>/?"é', max_size=80) | st.text('ab[]{}",:\\u\n`#', max_size=40) | st.text(), st.booleans())
 def test_any_reply_gives_clean_single_lines(reply, cut_off):
     lines = parse_list(reply, cut_off) + parse_sample(reply, cut_off, "thing with")
     assert all(line and line == " ".join(line.split()) for line in lines)
@@ -99,7 +112,7 @@ def test_retries_are_bounded_and_honour_retry_after(llm):
     llm.script = [429, 500, "silent"]
     assert engine.generate([request])[0].text
     assert llm.calls[1]["at"] - llm.calls[0]["at"] >= 1
-    engine.attempts, llm.script = 2, [503] * 9
+    engine, llm.script = EndpointEngine("mock", llm.url, KEY, attempts=2), [503] * 9
     assert engine.generate([request])[0].error == "the endpoint answered 503"
     assert len(llm.calls) == 6
 
@@ -161,8 +174,8 @@ def test_shuffled_text_leaves_no_primitive_with_its_own():
         assert sorted(moved) == groups and all(one != other for one, other in zip(moved, groups, strict=True))
 
 
-def test_transformers_batches_give_each_request_the_text_that_it_gets_alone():
-    engine = EngineChoice("transformers", str(support.real_model(support.SMOLLM))).start()
+def test_transformers_batches_give_each_request_the_text_that_it_gets_alone(store):
+    engine = EngineChoice("transformers", str(support.real_model(support.SMOLLM))).start(store)
     requests = [
         Request(f"How does {name} look?", f"A photo of {name} with", 0.8, seed, 16, True)
         for seed, name in enumerate(["a very old boot", "fur", "fur"])
@@ -172,23 +185,97 @@ def test_transformers_batches_give_each_request_the_text_that_it_gets_alone():
     assert len({reply.text for reply in together}) == 3
 
 
-@pytest.mark.skipif(importlib.util.find_spec("vllm") is None, reason="vLLM is not installed")
-def test_vllm_in_a_pool_of_two(store, monkeypatch):
-    import torch
+def test_only_the_items_of_a_hosted_reply_are_stored(llm, store):
+    thought = "<think>\n1. a private thought\n</think>\n"
+    parts = [{"type": "thinking", "thinking": "a private thought"}, {"type": "text", "text": "1. flat "}]
+    llm.script = [{"content": f"{thought}1. long shaft"}, {"content": [*parts, {"type": "text", "text": "sole"}]}]
+    job = job_for(["boot"], 2)
+    assert fill(job, store) == [["long shaft", "flat sole"]]
+    llm.script = [
+        {"content": f"{thought}Sure! Here it is:\n\n**A photo of clog with** a wooden sole. It is heavy."},
+        {"content": "Here is one:\n1. an open heel."},
+    ]
+    sampled = job_for(["clog"], 2, per_reply=1)
+    assert fill(sampled, store, concurrency=1) == [["clog with a wooden sole", "clog with an open heel"]]
+    assert "private" not in job.path(store).read_text() + sampled.path(store).read_text()
 
-    on_gpu = torch.cuda.is_available()
-    if not on_gpu:
-        for name, value in {
-            "CPU_KVCACHE_SPACE": "1",
-            "CPU_OMP_THREADS_BIND": "nobind",
-            "ENABLE_V1_MULTIPROCESSING": "0",
-        }.items():
-            monkeypatch.setenv(f"VLLM_{name}", value)
-    options = {"dtype": "float32", "enforce_eager": True, "max_model_len": 256} | (
-        {"gpu_memory_utilization": 0.3} if on_gpu else {}
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ({"content": None, "refusal": "That is not allowed."}, "the model refused: That is not allowed"),
+        ({"content": "I cannot help with that request."}, "the model refused: I cannot help"),
+        ({"content": "1. a half", "finish_reason": "content_filter"}, "content filter"),
+        ({"content": "", "finish_reason": "length"}, "all its tokens on reasoning"),
+    ],
+)
+@pytest.mark.parametrize("per_reply", [1, 32])
+def test_a_refusal_is_named_and_never_stored_as_text(llm, store, message, cause, per_reply):
+    llm.script, job = [message] * 8, job_for(["boot"], 1, per_reply=per_reply)
+    with pytest.raises(protosweep.WorkError, match=cause):
+        fill(job, store)
+    assert job.lines(store) == [[]]
+
+
+def test_a_refused_parameter_is_adapted_where_that_changes_no_meaning_and_else_named(llm, store, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    llm.refusals = {
+        "max_tokens": {"message": "Unsupported parameter. Use 'max_completion_tokens'.", "param": "max_tokens"},
+        "seed": {"message": 'Unknown name "seed": cannot find the field'},
+        "temperature": {"message": f"{KEY}: 'temperature' does not support that value", "param": "temperature"},
+    }
+    job = job_for(["boot", "clog"])
+    with pytest.raises(protosweep.InputError, match=r"refuses the temperature 0.8 \(\*\*\*: .* set 'temperature: 1'"):
+        fill(job, store)
+    job.recipe = replace(job.recipe, temperature=1.0)
+    assert [len(lines) for lines in fill(job, store)] == [8, 8]
+    assert llm.calls[-1]["max_completion_tokens"] == llm.calls[0]["max_tokens"]
+    llm.refusals = {"messages": {"message": "The prompt is too long"}}
+    with pytest.raises(protosweep.WorkError, match="answered 400: The prompt is too long"):
+        fill(job_for(["sandal"]), store)
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/chat/completions"])
+def test_azures_address_is_taken_as_it_is_pasted(llm, store, monkeypatch, ending):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    address = f"{llm.url.removesuffix('/v1')}/openai/deployments/mine{ending}?api-version=2024-10-21"
+    fill_here(job_for(["boot"]), store, {}, Describe(endpoint=address).endpoint, gpu=0)
+    (call,) = llm.calls
+    assert (call["path"], call["api-key"]) == ("/openai/deployments/mine/chat/completions?api-version=2024-10-21", KEY)
+    assert Address("https://mine.openai.azure.com/", KEY).base_url == "https://mine.openai.azure.com/openai/v1"
+
+
+def test_a_server_gets_no_key_unless_there_is_one_and_a_login_from_its_address(llm, store, monkeypatch):
+    fill(job_for(["boot"]), store)
+    monkeypatch.setenv("OPENAI_BASE_URL", llm.url.replace("//", "//me:p%40ss@"))
+    fill(job_for(["clog"]), store)
+    assert [call["authorization"] for call in llm.calls] == [None, "Basic bWU6cEBzcw=="]
+    with pytest.raises(protosweep.InputError, match="did you mean 'concurrency'"):
+        fill(job_for(["sandal"]), store, concurency=2)
+
+
+def test_only_a_value_that_is_meant_as_a_path_becomes_one(tiny, store, tmp_path):
+    for name in ("gpt-4o/notes.txt", "org/model/results.csv", "mine/config.json", "weights/last.pt"):
+        support.write(name, "{}")
+
+    def resolved(key, value):
+        return getattr(Plan(load_spec(tiny, [f"{key}={value}"]), store).main.settings, key)
+
+    for name in ("openai:gpt-4o", "openai:mine", "gpt-4o", "vllm:org/model"):
+        assert resolved("llm", name) == name
+    assert resolved("backbone", "hf:org/model") == "hf:org/model"
+    assert resolved("llm", "vllm:mine") == f"vllm:{tmp_path}/mine"
+    assert resolved("llm", "./gpt-4o") == f"{tmp_path}/gpt-4o"
+    assert (
+        resolved("backbone", "open_clip:ViT-B-32/weights/last.pt") == f"open_clip:ViT-B-32/{tmp_path}/weights/last.pt"
     )
-    job = job_for(["boot", "sandal", "clog", "slipper"], 3, f"vllm:{support.real_model(support.SMOLLM)}", per_reply=1)
-    with closing(Cluster(store)) as cluster:
-        describe([job], Describe(workers=2, batch=1, gpu=0.5 * on_gpu, options=options), cluster)
-    assert [len(lines) for lines in job.lines(store)] == [3] * 4
-    assert job.bank(store).usage()["completion_tokens"] > 24
+
+
+def test_a_local_reasoning_model_is_told_not_to_think(samples):
+    tokenizer = load_tokenizer(samples.model("llm"))
+    request = Request("worn", "pale", 1.0, 0, 8, True)
+    tokenizer.chat_template = "{{ messages[0]['content'] }} {% if enable_thinking is not false %}rough {% endif %}"
+    assert tokenizer.decode(chat_ids(tokenizer, request)) == "worn pale"
+    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.chat_template = "{{ messages[0]['content'] }} <think>\n"
+    assert tokenizer.decode(chat_ids(tokenizer, request)) == "worn <think> </think> pale"

@@ -11,9 +11,35 @@ from protosweep.numerics import gap, losses
 from protosweep.numerics.bank import PrototypeBank, Transport
 from protosweep.numerics.kmeans import kmeans, squared_distances
 from protosweep.numerics.transport import local_aware_plan, sinkhorn
-from tests import plain
+from protosweep.selftests import plain
 
 seeds = st.integers(0, 10**6)
+
+
+def plain_updated_prototypes(bank, features, assigned, mu, gamma):
+    flat = bank.prototypes.flatten(0, 1).clone()
+    for slot in assigned.unique().tolist():
+        mean = normalize(features[assigned == slot].mean(0), dim=0)
+        flat[slot] = normalize(mu * flat[slot] + (1 - mu) * (mean + gamma * bank.anchors.flatten(0, 1)[slot]), dim=0)
+    return flat.view_as(bank.prototypes)
+
+
+def plain_hsic(x, y):
+    """Song et al.'s unbiased estimator, normalised."""
+    n = len(x)
+
+    def kernel(rows):
+        squared = (rows[:, None] - rows[None]).square().sum(2)
+        median = squared.detach()[torch.ones(n, n, dtype=torch.bool).triu(1)].median()
+        return torch.exp(-squared / (2 * median)) * (1 - torch.eye(n))
+
+    def estimate(k, m):
+        return (torch.trace(k @ m) + k.sum() * m.sum() / ((n - 1) * (n - 2)) - 2 * (k @ m).sum() / (n - 2)) / (
+            n * (n - 3)
+        )
+
+    k, m = kernel(x), kernel(y)
+    return (estimate(k, m) / (estimate(k, k) * estimate(m, m)).sqrt()).clamp(min=0)
 
 
 def unit(*shape):
@@ -86,7 +112,7 @@ def test_assignment_and_update_match_a_loop(seed, primitives, depth):
     bank, features, labels = filled_bank(primitives, depth)
     assigned = bank.assign(features, labels, bank.logits(features), Transport())
     assert assigned.tolist() == plain.assign(bank, features, labels, Transport(), pot).tolist()
-    expected = plain.updated_prototypes(bank, features, assigned, 0.9, 0.7)
+    expected = plain_updated_prototypes(bank, features, assigned, 0.9, 0.7)
     bank.update(features, assigned, 0.9, 0.7)
     torch.testing.assert_close(bank.prototypes, expected)
 
@@ -142,7 +168,7 @@ def test_hsic_matches_the_textbook_form_in_value_and_gradient(seed):
     torch.manual_seed(seed)
     raw = torch.randn(16, 6, requires_grad=True)
     y = normalize(raw.detach() + torch.randn(16, 6), dim=1)
-    values = [losses.hsic(normalize(raw, dim=1)[None], y[None])[0], plain.hsic(normalize(raw, dim=1), y)]
+    values = [losses.hsic(normalize(raw, dim=1)[None], y[None])[0], plain_hsic(normalize(raw, dim=1), y)]
     torch.testing.assert_close(*values, atol=1e-4, rtol=0)
     torch.testing.assert_close(*(torch.autograd.grad(value, raw)[0] for value in values), atol=1e-4, rtol=0)
 

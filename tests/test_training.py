@@ -15,11 +15,7 @@ from protosweep.store import Store
 from protosweep.trainables import runner
 from protosweep.trainables.czsl.learner import Batch
 from tests import support
-
-
-def build(spec, store, *overrides, seed=0):
-    plan = Plan(load_spec(spec, overrides), store)
-    return plan.main.method.build(plan.main.settings, seed, plan.workspace)
+from tests.support import build
 
 
 def trained(spec, store, *overrides, without_anchors=False):

@@ -10,6 +10,8 @@ from protosweep.backbones.base import Backbone
 
 SCALE = 0.1
 DROPOUT = 0.1
+# A worker keeps one graph for each adapter width and batch size that a search brings. torch's own limit is 8.
+MAX_GRAPHS = 256
 
 
 def _adapter(width: int, inner: int) -> nn.Sequential:
@@ -26,26 +28,38 @@ def _adapted_block(parts: nn.ModuleList, adapters: nn.ModuleList, x: Tensor) -> 
 
 @functools.cache
 def _compiled_block() -> Callable[..., Tensor]:
-    # Weights are inputs of this one graph, so every block of every later trial reuses it.
-    return torch.compile(_adapted_block)
+    # Weights are inputs of the graph, so every block of every later trial with the same shapes reuses it.
+    return torch.compile(_adapted_block, dynamic=False, recompile_limit=MAX_GRAPHS)  # type: ignore[call-overload]
 
 
 class _StandIn(nn.Module):
+    """Takes the place of one of the tower's blocks for one call."""
+
     def __init__(self, parts: nn.ModuleList, adapters: nn.ModuleList, compiled: bool) -> None:
         super().__init__()
         self.parts, self.adapters, self.compiled = parts, adapters, compiled
 
     def forward(self, x: Tensor, *_: object, **__: object) -> Tensor:
         # Evaluation stays eager: it is too short to repay compiling more graphs.
-        compute = _compiled_block() if self.compiled and torch.is_grad_enabled() else _adapted_block
-        return compute(self.parts, self.adapters, x)
+        if not (self.compiled and torch.is_grad_enabled()):
+            return _adapted_block(self.parts, self.adapters, x)
+        # The first block's input has no gradient and may have other strides. Either would need a graph of its own.
+        x = x.contiguous()
+        if not x.requires_grad:
+            x = x.detach().requires_grad_()
+        return _compiled_block()(self.parts, self.adapters, x)
 
 
 class AdaptedTower(nn.Module):
-    """Owns the adapters only. The backbone is as it was after every call, so trials can share it."""
+    """Owns the adapters only. The backbone is as it was after every call, so trials can share it.
+
+    When compiled, a training batch with fewer than `batch_size` images is padded, so that one graph serves all.
+    """
 
     def __init__(self, backbone: Backbone, inner: int, compiled: bool = False) -> None:
         super().__init__()
+        self.compiled = compiled
+        self.batch_size = 0
         self._backbone = (backbone,)  # in a tuple, to keep frozen weights out of the state dict
         self.adapters = nn.ModuleList()
         self._stand_ins = []
@@ -59,12 +73,15 @@ class AdaptedTower(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         """[image, 3, side, side], valued 0 to 255 -> [image, dim]."""
         (backbone,) = self._backbone
+        images = len(pixels)
+        if self.compiled and torch.is_grad_enabled() and images < self.batch_size:
+            pixels = torch.cat([pixels, pixels.new_zeros(self.batch_size - images, *pixels.shape[1:])])
         blocks = backbone.image_blocks()
         originals = list(blocks)
         try:
             for index, stand_in in enumerate(self._stand_ins):
                 blocks[index] = stand_in
-            return backbone.encode_pixels(pixels)
+            return backbone.encode_pixels(pixels)[:images]
         finally:
             for index, original in enumerate(originals):
                 blocks[index] = original

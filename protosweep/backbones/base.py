@@ -11,6 +11,8 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision.transforms.v2 import functional as vision
 
+PLACEHOLDER = "the"  # one piece in every vocabulary: SigLIP spells "a" with two
+
 
 @dataclass(frozen=True)
 class Framing:
@@ -52,7 +54,11 @@ class Backbone(nn.Module, ABC):
 
     @abstractmethod
     def pieces(self, text: str) -> list[int]:
-        """The ids of the word pieces alone."""
+        """The ids of the word pieces alone, for text at the start of a prompt."""
+
+    def later_pieces(self, text: str) -> list[int]:
+        """The same for text that follows a space. SigLIP2 spells such a word with other pieces."""
+        return self.pieces(f"{PLACEHOLDER} {text}".strip())[len(self.pieces(PLACEHOLDER)) :]
 
     @abstractmethod
     def encode_tokens(self, ids: Tensor) -> Tensor:
@@ -86,14 +92,16 @@ class Backbone(nn.Module, ABC):
     def device(self) -> torch.device:
         return self.mean.device
 
-    def frozen(self, device: str, half: bool) -> Self:
+    def frozen(self) -> Self:
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(getattr(self.framing, name)).view(3, 1, 1))
-        self.eval().requires_grad_(False).to(device)
+        return self.eval().requires_grad_(False)
+
+    def placed(self, device: str, half: bool) -> Self:
         if half:
             # Autocast would cast frozen weights again at every step. Norms and embeddings stay in fp32.
             for name, parameter in self.named_parameters():
                 owner = self.get_submodule(name.rpartition(".")[0])
                 if isinstance(owner, nn.Linear | nn.Conv2d) or "in_proj" in name:
                     parameter.data = parameter.data.bfloat16()
-        return self
+        return self.to(device)

@@ -1,4 +1,4 @@
-"""transformers' CLIP and SigLIP."""
+"""transformers' CLIP, SigLIP and SigLIP2."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from protosweep.backbones.base import Backbone, Framing
 from protosweep.backbones.source import Source
+from protosweep.errors import InputError, listing
 
 
 class _OutputOnly(nn.Module):
@@ -25,10 +26,15 @@ class HuggingFaceBackbone(Backbone):
         super().__init__()
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        self.model = transformers.AutoModel.from_pretrained(
-            str(source.path), trust_remote_code=False, dtype=torch.float32
+        self.model, loading = transformers.AutoModel.from_pretrained(
+            str(source.path), trust_remote_code=False, dtype=torch.float32, output_loading_info=True
         )
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(str(source.path), trust_remote_code=False)
+        if missing := sorted(loading["missing_keys"]):
+            raise InputError(f"its weights lack {listing(missing, 3)}, which would be left random")
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(
+            str(source.path), trust_remote_code=False, padding_side="right"
+        )
+        self.spelled = source.spelled
         processor = transformers.AutoImageProcessor.from_pretrained(str(source.path), trust_remote_code=False)
         self.causal = self.model.config.model_type == "clip"
         self.framing = Framing(
@@ -45,11 +51,13 @@ class HuggingFaceBackbone(Backbone):
     def tokenize(self, texts: Sequence[str]) -> Tensor:
         # SigLIP pools its last position, so it needs every pad token and no attention mask.
         length = self.model.config.text_config.max_position_embeddings
-        encoded = self.tokenizer(list(texts), padding="max_length", max_length=length, truncation=True)
+        encoded = self.tokenizer(
+            list(map(self.spelled, texts)), padding="max_length", max_length=length, truncation=True
+        )
         return torch.tensor(encoded["input_ids"])
 
     def pieces(self, text: str) -> list[int]:
-        return self.tokenizer(text, add_special_tokens=False)["input_ids"]
+        return self.tokenizer(self.spelled(text), add_special_tokens=False)["input_ids"]
 
     def encode_tokens(self, ids: Tensor) -> Tensor:
         return self.model.get_text_features(input_ids=ids.to(self.device)).pooler_output

@@ -35,9 +35,7 @@ class OpenClipBackbone(Backbone):
         self.logit_scale = float(self.model.logit_scale.detach().exp())
         tower = self._text_tower()
         if not hasattr(tower, "token_embedding") or config["resize_mode"] == "longest":
-            raise InputError(
-                f"open_clip's {name} is not supported: it needs open_clip's own text tower, and no padding"
-            )
+            raise InputError("only models with open_clip's own text tower, and no padding of images, are supported")
         self.token_embedding = tower.token_embedding
         pooling = getattr(tower, "text_pool_type", None) or tower.pool_type
         self.causal = tower.attn_mask is not None and pooling == "argmax" and getattr(tower, "cls_emb", None) is None

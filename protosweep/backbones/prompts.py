@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from protosweep.backbones.base import Backbone
+from protosweep.backbones.base import PLACEHOLDER, Backbone
+from protosweep.errors import InputError
 
 ROW_TOKENS = 128
-PLACEHOLDER = "the"  # one piece in every vocabulary: SigLIP spells "a" with two
 Prompt = tuple[int, ...]
 
 
@@ -45,12 +45,14 @@ class _Padded:
 
     def __init__(self, backbone: Backbone, prompts: Sequence[Prompt]) -> None:
         self.backbone = backbone
-        (placeholder,) = backbone.pieces(PLACEHOLDER)
         self.ids = backbone.tokenize([" ".join([PLACEHOLDER] * len(prompt)) for prompt in prompts])
-        soft = self.ids == placeholder
+        # A placeholder's id can depend on its place, so it is known by not being a start, end or pad token.
+        soft = ~torch.isin(self.ids, backbone.tokenize([""]))
         entries = torch.zeros_like(self.ids)
         for row, prompt in enumerate(prompts):
-            entries[row, soft[row]] = torch.tensor(prompt[: int(soft[row].sum())], dtype=torch.long)
+            if (places := int(soft[row].sum())) != len(prompt):
+                raise InputError(f"a prompt has {len(prompt)} soft tokens, and the text tower has places for {places}")
+            entries[row, soft[row]] = torch.tensor(prompt, dtype=torch.long)
         self.ids, self.soft, self.entries = (part.to(backbone.device) for part in (self.ids, soft, entries))
 
     def __call__(self, table: Tensor) -> Tensor:
@@ -101,6 +103,10 @@ def _pack(prompts: Sequence[Prompt]) -> list[_Row]:
 class _Packed:
     def __init__(self, backbone: Backbone, rows: Sequence[_Row]) -> None:
         self.backbone = backbone
+        empty = backbone.tokenize([""])[0]
+        longest, places = max(max(row.depths) for row in rows) - 1, len(empty) - 2
+        if longest > places:
+            raise InputError(f"a prompt has {longest} soft tokens, and the text tower has places for {places}")
         length = -(-max(len(row.entries) for row in rows) // 8) * 8  # fused attention wants a multiple of 8
         entries, depths = np.zeros((2, len(rows), length), dtype=np.int64)
         parents = np.tile(np.arange(length), (len(rows), 1))
@@ -117,7 +123,7 @@ class _Packed:
         self.entries, self.depths, self.allowed, self.ends = (
             torch.from_numpy(part).to(backbone.device) for part in (entries - START, depths, allowed[:, None], ends)
         )
-        self.frame = backbone.token_embedding(backbone.tokenize([""])[0, :2].to(backbone.device))
+        self.frame = backbone.token_embedding(empty[:2].to(backbone.device))
 
     def __call__(self, table: Tensor) -> Tensor:
         vectors = functional.embedding(self.entries, torch.cat([self.frame, table]))

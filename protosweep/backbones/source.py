@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from protosweep.backbones.fingerprint import file_sets
 from protosweep.errors import InputError, NotFetchedError, first_line, unknown
-from protosweep.files import digest, read_user_json
-from protosweep.hub import model_files, model_folder, weight_files
+from protosweep.files import digest, read_json, read_user_json
+from protosweep.hub import model_folder, weight_files
 from protosweep.store import Store
 
 if TYPE_CHECKING:
@@ -25,11 +26,43 @@ class Source:
     architecture: str = ""
     tag: str = ""
 
-    def fingerprint(self, store: Store) -> str:
-        """Covers the weights and the configuration, and so the activation."""
-        files = model_files(self.path, self.library) if self.path and self.path.is_dir() else None
-        content = store.content_digest(self.path, files) if self.path else "random"
-        return digest([self.library, self.architecture, self.tag, content])
+    def fingerprints(self, store: Store) -> list[str]:
+        """Every fingerprint that stands for this model, with the one for new runs first.
+
+        Each covers the weights and the configuration, and so the activation.
+        """
+        if self.path is None:
+            contents = ["random"]
+        elif self.path.is_dir():
+            contents = [store.content_digest(self.path, files) for files in file_sets(self.path, self.library)]
+        else:
+            contents = [store.content_digest(self.path)]
+        return [digest([self.library, self.architecture, self.tag, content]) for content in contents]
+
+    def fingerprint(self, store: Store, preferred: str | None = None) -> str:
+        """The fingerprint in this home: one that its runs already have, so that their ids stay the same."""
+        candidates = self.fingerprints(store)
+        if len(candidates) == 1:
+            return candidates[0]
+
+        def choose() -> str:
+            records = filter(None, map(store.record, store.run_ids()))
+            used = {preferred, *(record.inputs.get("backbone") for record in records)}
+            return next((candidate for candidate in candidates if candidate in used), candidates[0])
+
+        return store.chosen(["fingerprint", candidates[0]], choose)
+
+    @functools.cached_property
+    def is_siglip2(self) -> bool:
+        """SigLIP2 has SigLIP's architecture, and is known by its tokenizer, which is Gemma's."""
+        if self.architecture or self.path is None:
+            return "SigLIP2" in self.architecture
+        config = read_json(self.path / "tokenizer_config.json") or {}
+        return str(config.get("tokenizer_class")).startswith(("Gemma", "Siglip2"))
+
+    def spelled(self, text: str) -> str:
+        """SigLIP2 was trained on lower case, and its tokenizer in transformers does not see to that."""
+        return text.lower() if self.library == "hf" and self.is_siglip2 else text
 
 
 def locate(name: str, download: bool = True) -> Source:
@@ -40,7 +73,10 @@ def locate(name: str, download: bool = True) -> Source:
         folder = model_folder(rest, download)
         kind = read_user_json(folder / "config.json").get("model_type")
         if kind not in ("clip", "siglip"):
-            raise InputError(f"backbone '{name}' is a {kind} model: transformers' CLIP and SigLIP are supported")
+            raise InputError(
+                f"backbone '{name}' is a {kind} model: transformers' CLIP, SigLIP and SigLIP2 are supported, "
+                "the last at a fixed resolution and not as NaFlex"
+            )
         return Source(library, folder)
     if rest.startswith(("hf-hub:", "local-dir:", "/", "~", ".")):
         folder = model_folder(rest.removeprefix("hf-hub:").removeprefix("local-dir:"), download, library)
@@ -83,15 +119,24 @@ def load(source: Source, device: str = "cpu", half: bool = False, fingerprint: s
     """The frozen model. A reused worker keeps it between trials, until `fingerprint` changes."""
     import torch
 
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        backbone: Backbone
-        if source.library == "hf":
-            from protosweep.backbones.huggingface import HuggingFaceBackbone
+    from protosweep.backbones.proof import prove_reads_text
 
-            backbone = HuggingFaceBackbone(source)
-        else:
-            from protosweep.backbones.openclip import OpenClipBackbone
+    try:
+        with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            backbone = _build(source).frozen()
+            prove_reads_text(backbone)
+    except Exception as error:  # ours, or whatever the libraries raise for a damaged or missing file
+        where = source.architecture or source.path
+        raise InputError(f"the backbone {where} cannot be used: {first_line(error)}") from None
+    return backbone.placed(device, half)
 
-            backbone = OpenClipBackbone(source)
-    return backbone.frozen(device, half)
+
+def _build(source: Source) -> "Backbone":
+    if source.library == "hf":
+        from protosweep.backbones.huggingface import HuggingFaceBackbone
+
+        return HuggingFaceBackbone(source)
+    from protosweep.backbones.openclip import OpenClipBackbone
+
+    return OpenClipBackbone(source)

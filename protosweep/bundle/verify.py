@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.archives import unpack
+from protosweep.backbones.source import locate
 from protosweep.bundle import DATA_KEYS, FORMAT
 from protosweep.data.readers import read_dataset
 from protosweep.errors import InputError, WorkError, unknown
@@ -18,6 +19,7 @@ from protosweep.spec import load_spec
 from protosweep.store import Store
 from protosweep.trainables import runner
 from protosweep.trainables.methods import CLASSIFICATION, COMPOSITIONAL
+from protosweep.trainables.vision import VisionSettings
 
 MOST_BYTES = 4 * 2**30
 NOISE_SDS = 2
@@ -91,6 +93,8 @@ def _verify(
         home,
     )
     arm = plan.main
+    if isinstance(arm.settings, VisionSettings):
+        locate(arm.settings.backbone).fingerprint(home, preferred=old["inputs"].get("backbone"))
     for key in DATA_KEYS if "backbone" in old["inputs"] else ():
         if root := getattr(arm.settings, key, None):
             params[key] = _with_bundled_split(

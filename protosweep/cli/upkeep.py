@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -90,3 +91,29 @@ def doctor(form: Format = "text", home: Home = None) -> None:
             )
         ]
     )
+
+
+@app.command()
+def selftest(
+    out: Annotated[Path, typer.Option(help="The file to attach to a bug report.")] = Path("protosweep-selftest.json"),
+    minutes: Annotated[float, typer.Option(help="The time limit.")] = 10,
+    only: Annotated[list[str] | None, typer.Option(help="Run only this step. It may be repeated.")] = None,
+    form: Format = "text",
+) -> None:
+    """Check each GPU path against its CPU result, and run the GPU benchmarks."""
+    from protosweep.selftests.report import selftest as run_selftest
+
+    result = run_selftest(out, minutes=minutes, only=only or ())
+    if form == "json":
+        print_json(result.content())
+    else:
+        print(f"Device: {result.gpu or 'the CPU, as there is no GPU'}")
+        for step in result.steps:
+            print(f"{step.name}: {step.outcome}")
+            for line in step.summary.splitlines():
+                print(f"    {line}")
+        if any(step.outcome == "out of time" for step in result.steps):
+            print("To finish a step that ran out of time, name it with --only, or raise --minutes")
+        print(f"Report: {result.path}")
+    if result.failed:
+        raise typer.Exit(1)

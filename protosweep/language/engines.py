@@ -2,16 +2,22 @@
 
 import importlib.util
 import os
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
-from protosweep.errors import InputError
+from protosweep.errors import InputError, unknown
 from protosweep.hub import model_folder
+from protosweep.store import Store
 
 ENGINES = ("vllm", "transformers", "openai")
-VLLM_ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+# vLLM takes any argument of `vllm.LLM`, and checks them itself.
+OPTIONS = {"transformers": ("batch_size", "dtype"), "openai": ("concurrency", "timeout", "attempts")}
+# Names the Python of another environment that holds vLLM, where it cannot share this one.
+VLLM_PYTHON = "PROTOSWEEP_VLLM_PYTHON"
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,8 @@ class Reply:
 class Engine(Protocol):
     def generate(self, requests: Sequence[Request]) -> list[Reply]: ...
 
+    def close(self) -> None: ...
+
 
 def split_name(llm: str) -> tuple[str, str]:
     """'vllm:org/model' -> ('vllm', 'org/model'). With no prefix the engine is 'auto'."""
@@ -47,13 +55,15 @@ def split_name(llm: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class EngineChoice:
-    """All that a worker needs to start an engine."""
+    """All that a worker needs to start an engine. `gpu` is the share of a card, or the number of cards, it holds."""
 
     engine: str
     model: str
     options: dict[str, Any] = field(default_factory=dict)
-    endpoint: str = ""
+    endpoint: str = field(default="", repr=False)
     key: str = field(default="", repr=False)
+    gpu: float = 0
+    pool_id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
 
     @classmethod
     def of(cls, llm: str, options: dict[str, Any], endpoint: str | None) -> "EngineChoice":
@@ -67,22 +77,41 @@ class EngineChoice:
             raise InputError("the LLM endpoint must start with http:// or https://")
         return cls(engine, model, options, endpoint, os.environ.get("OPENAI_API_KEY", "").strip())
 
-    def settled(self, gpu: bool) -> "EngineChoice":
-        return replace(self, engine="vllm" if gpu else "transformers") if self.engine == "auto" else self
+    def settled(self, gpu: float) -> "EngineChoice":
+        automatic = "vllm" if gpu else "transformers"
+        return replace(self, engine=automatic if self.engine == "auto" else self.engine, gpu=gpu)
 
-    def check(self) -> None:
-        """Fail now, and not inside a pool of actors, if this machine cannot start the engine."""
-        if self.engine == "vllm" and importlib.util.find_spec("vllm") is None:
+    def check(self, starts_here: bool = True) -> None:
+        """Fail now, and not inside a pool of actors. A cluster's head may lack what its workers have."""
+        valid = OPTIONS.get(self.engine)
+        if valid and (others := sorted(self.options.keys() - set(valid))):
+            raise InputError(unknown(f"describe.options key for the {self.engine} engine", others[0], valid))
+        if self.engine == "vllm" and starts_here and not has_vllm():
             raise InputError(
                 f"vLLM is not installed: install protosweep's 'vllm' extra, or use 'llm: transformers:{self.model}'"
             )
         if self.engine != "openai":
             model_folder(self.model)
 
-    def start(self) -> Engine:
-        from protosweep.language.endpoint import EndpointEngine
-        from protosweep.language.local import TransformersEngine, VllmEngine
-
+    def start(self, store: Store) -> Engine:
+        self.check()
         if self.engine == "openai":
+            from protosweep.language.endpoint import EndpointEngine
+
             return EndpointEngine(self.model, self.endpoint, self.key, **self.options)
-        return (VllmEngine if self.engine == "vllm" else TransformersEngine)(model_folder(self.model), **self.options)
+        if self.engine == "vllm":
+            from protosweep.language.vllm_engine import VllmEngine
+
+            log = store.home / "logs" / f"vllm-{self.pool_id}-{uuid.uuid4().hex[:8]}.log"
+            return VllmEngine(model_folder(self.model), self.gpu, self.options, store, log)
+        from protosweep.language.local import TransformersEngine
+
+        return TransformersEngine(model_folder(self.model), self.gpu > 0, **self.options)
+
+    def logs(self, store: Store) -> list[Path]:
+        """One for each vLLM that was started from this choice, on any node."""
+        return sorted(store.home.glob(f"logs/vllm-{self.pool_id}-*.log"))
+
+
+def has_vllm() -> bool:
+    return bool(os.environ.get(VLLM_PYTHON)) or importlib.util.find_spec("vllm") is not None

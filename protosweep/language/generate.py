@@ -4,8 +4,8 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,16 @@ from protosweep.errors import WorkError, listing
 from protosweep.files import derive_seed, digest, file_digest
 from protosweep.language.bank import TextBank
 from protosweep.language.engines import Engine, EngineChoice, Reply, Request, split_name
-from protosweep.language.parsers import distinct, parse_list, parse_sample
+from protosweep.language.parsers import distinct, is_refusal, parse_list, parse_sample, without_reasoning
 from protosweep.progress import progress
 from protosweep.store import Store
 
 PATIENCE = 4  # a subject may take this many times the calls that a perfect model would need, plus as many
 FILTER_ROUNDS = 6
+TASKS_A_BATCH = 8
+VLLM_CALLS_A_BATCH = 512
+
+Filter = Callable[[list[str]], list[str]]
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class TextJob:
     recipe: Recipe
     subjects: list[Subject]
     count: int
-    keep: Callable[[list[str]], list[str]] = field(default=list)
+    keep: Filter = field(default=list)
     words: Mapping[str, str] = field(default_factory=dict)  # for subjects whose names are ids
 
     def source(self) -> dict[str, Any]:
@@ -99,14 +103,19 @@ def _stored(bank: TextBank, subject: Subject) -> list[str]:
 
 @dataclass
 class Task:
-    """One subject's work, which any worker can do alone."""
+    """One subject's work, which any worker can do alone.
+
+    Each goal is a job's number and the count of lines that its filter must leave. `wanted` is the number of lines,
+    before filtering, that should meet them all.
+    """
 
     bank: str
     recipe: Recipe
     subject: Subject
     lines: list[str]
-    wanted: int
     asked: int
+    goals: list[tuple[int, int]] = field(default_factory=list)
+    wanted: int = 0
     replies: list[dict[str, Any]] = field(default_factory=list)
 
     def to_json(self) -> str:
@@ -117,6 +126,14 @@ class Task:
         fields = json.loads(text)
         subject = Subject(**fields["subject"] | {"prompts": tuple(fields["subject"]["prompts"])})
         return cls(**fields | {"recipe": Recipe(**fields["recipe"]), "subject": subject})
+
+    def aim(self, filters: Sequence[Filter]) -> None:
+        self.wanted = len(self.lines)
+        for job, count in self.goals:
+            kept = len(filters[job](self.lines))
+            # A filter drops more as it has more to compare with, so ask for more than it has dropped so far.
+            kept_share = max((kept + 1) / (len(self.lines) + 1), 0.4)
+            self.wanted = max(self.wanted, len(self.lines) + math.ceil((count - kept) / kept_share**2))
 
     def calls_needed(self) -> int:
         return max(math.ceil((self.wanted - len(self.lines)) / self.recipe.per_reply), 0)
@@ -133,6 +150,7 @@ class Task:
         )
 
     def take(self, request: Request, reply: Reply) -> None:
+        reply = _only_the_answer(reply)
         if self.recipe.per_reply == 1:
             lead = self.subject.lead if self.subject.keep_lead else ""
             lines = parse_sample(reply.text, reply.cut_off, lead, self.recipe.most_words)
@@ -145,79 +163,107 @@ class Task:
         self.replies.append({"kind": self.subject.kind, "name": self.subject.name, **asked, **asdict(reply)})
 
 
-def work(engine: Engine, tasks: Sequence[Task]) -> Sequence[Task]:
-    """Ask in rounds, each one batch, and only for what is still short."""
-    budgets = [PATIENCE * (task.calls_needed() + 1) for task in tasks]
+def _only_the_answer(reply: Reply) -> Reply:
+    """The reply without reasoning, and with an error where it holds no answer."""
+    reply = replace(reply, text=without_reasoning(reply.text))
+    if is_refusal(reply.text):
+        return replace(reply, text="", error=f"the model refused: {' '.join(reply.text.split())[:200]}")
+    if reply.cut_off and not reply.text.strip() and not reply.error:
+        return replace(reply, error="the model spent all its tokens on reasoning, so choose one that answers at once")
+    return reply
+
+
+def work(engine: Engine, tasks: list[Task], filters: Sequence[Filter]) -> list[Task]:
+    """Ask until each task's goals are met, or the model fails it. The filters run here, so the engine starts once."""
+    going = tasks
+    for _ in range(FILTER_ROUNDS):
+        for task in going:
+            task.aim(filters)
+        going = [task for task in going if task.calls_needed()]
+        _ask_for_what_is_short(engine, going)
+        # Another round helps only when the model delivered, and a filter then takes lines away.
+        going = [task for task in going if not task.calls_needed()]
+    return tasks
+
+
+def _ask_for_what_is_short(engine: Engine, tasks: Sequence[Task]) -> None:
+    last_calls = [task.asked + PATIENCE * (task.calls_needed() + 1) for task in tasks]
     while True:
         calls = [
             (task, task.request(task.asked + extra))
-            for task, budget in zip(tasks, budgets, strict=True)
-            for extra in range(min(task.calls_needed(), budget - len(task.replies)))
+            for task, last in zip(tasks, last_calls, strict=True)
+            for extra in range(min(task.calls_needed(), last - task.asked))
         ]
         if not calls:
-            return tasks
+            return
         for (task, request), reply in zip(calls, engine.generate([request for _, request in calls]), strict=True):
             task.take(request, reply)
 
 
-Pool = Callable[[str, list[Task]], Iterable[Task]]
+def in_batches(tasks: list[Task], engine: str, size: int | None, workers: int = 1) -> list[list[Task]]:
+    """What an engine takes at once. vLLM is fast only with hundreds of calls. Few tasks are shared out evenly."""
+    if size is None and engine == "vllm":
+        calls_a_task = sum(task.calls_needed() for task in tasks) / len(tasks)
+        size = math.ceil(VLLM_CALLS_A_BATCH / calls_a_task)
+    size = min(size or TASKS_A_BATCH, math.ceil(len(tasks) / workers))
+    return [tasks[start : start + size] for start in range(0, len(tasks), size)]
+
+
+Pool = Callable[[str, list[Task], list[Filter]], Iterable[list[Task]]]
 
 
 def fill_banks(jobs: Sequence[TextJob], store: Store, pool: Pool) -> None:
-    """`pool(llm, tasks)` does the tasks in any order. Each is saved as it comes back."""
+    """`pool(llm, tasks, filters)` does the tasks in batches, in any order. Each batch is saved as it comes back."""
     jobs = [job for job in jobs if job.shortfalls(store)]
     with ExitStack() as locks:
         for name in sorted({job.path(store).stem for job in jobs}):
             locks.enter_context(store.lock(f"bank-{name}"))
-        for _ in range(FILTER_ROUNDS):
-            banks = {str(job.path(store)): job.bank(store) for job in jobs}
-            tasks = _tasks(jobs, banks, store)
-            finished = []
-            for llm in dict.fromkeys(task.recipe.llm for task in tasks):
-                own = [task for task in tasks if task.recipe.llm == llm]
-                with progress(f"Generating text with {split_name(llm)[1]}", len(own)) as advance:
-                    for task in pool(llm, own):
-                        bank = banks[task.bank]
-                        bank.texts.setdefault(task.subject.kind, {})[task.subject.name] = task.lines
-                        bank.replies += task.replies
-                        bank.write(Path(task.bank))
-                        finished.append(task)
-                        advance(1)
-            # Another round helps only when the model delivered, and a job's own filter then took lines away.
-            if not tasks or any(task.calls_needed() for task in finished):
-                break
+        banks = {str(job.path(store)): job.bank(store) for job in jobs}
+        tasks, filters = _tasks(jobs, banks, store), [job.keep for job in jobs]
+        for task in tasks:
+            task.aim(filters)
+        for llm in dict.fromkeys(task.recipe.llm for task in tasks):
+            own = [task for task in tasks if task.recipe.llm == llm]
+            with progress(f"Generating text with {split_name(llm)[1]}", len(own)) as advance:
+                for batch in pool(llm, own, filters):
+                    _save(batch, banks)
+                    advance(len(batch))
     for job in jobs:
         if short := job.shortfalls(store):
             raise WorkError(_shortfall_message(job, short, store))
 
 
-def fill_here(job: TextJob, store: Store, options: dict[str, Any], endpoint: str | None, gpu: bool) -> None:
-    """Fill one bank in this process, without Ray."""
-    if not job.shortfalls(store):
-        return
-    choice = EngineChoice.of(job.recipe.llm, options, endpoint).settled(gpu)
-    choice.check()
-    engine = choice.start()
+def _save(tasks: list[Task], banks: dict[str, TextBank]) -> None:
+    for task in tasks:
+        banks[task.bank].texts.setdefault(task.subject.kind, {})[task.subject.name] = task.lines
+        banks[task.bank].replies += task.replies
+    for path in {task.bank for task in tasks}:
+        banks[path].write(Path(path))
 
-    def in_batches(_llm: str, tasks: list[Task]) -> Iterator[Task]:
-        for start in range(0, len(tasks), 8):
-            yield from work(engine, tasks[start : start + 8])
 
-    fill_banks([job], store, in_batches)
+def fill_here(
+    job: TextJob, store: Store, options: dict[str, Any], endpoint: str | None, gpu: float, batch: int | None = None
+) -> None:
+    """Fill one bank without Ray. The engine has gone when this returns, so that training can have its memory."""
+
+    def pool(llm: str, tasks: list[Task], filters: list[Filter]) -> Iterator[list[Task]]:
+        choice = EngineChoice.of(llm, options, endpoint).settled(gpu)
+        engine = engines.enter_context(closing(choice.start(store)))
+        for own in in_batches(tasks, choice.engine, batch):
+            yield work(engine, own, filters)
+
+    with ExitStack() as engines:
+        fill_banks([job], store, pool)
 
 
 def _tasks(jobs: Sequence[TextJob], banks: dict[str, TextBank], store: Store) -> list[Task]:
     tasks: dict[tuple[str, Subject], Task] = {}
-    for job in jobs:
+    for number, job in enumerate(jobs):
         path = str(job.path(store))
         asked = Counter((reply.get("kind"), reply.get("name")) for reply in banks[path].replies)
-        for subject, short in job.shortfalls(store).items():
-            lines = _stored(banks[path], subject)
-            fresh = Task(path, job.recipe, subject, lines, 0, asked[subject.kind, subject.name])
-            task = tasks.setdefault((path, subject), fresh)
-            # A filter drops more as it has more to compare with, so ask for more than it has dropped so far.
-            kept_share = max((job.count - short + 1) / (len(lines) + 1), 0.4)
-            task.wanted = max(task.wanted, len(lines) + math.ceil(short / kept_share**2))
+        for subject in job.shortfalls(store):
+            fresh = Task(path, job.recipe, subject, _stored(banks[path], subject), asked[subject.kind, subject.name])
+            tasks.setdefault((path, subject), fresh).goals.append((number, job.count))
     return list(tasks.values())
 
 

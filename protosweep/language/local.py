@@ -1,65 +1,25 @@
-"""Engines that hold the model themselves."""
+"""An LLM in this process, through transformers."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from protosweep.errors import InputError
-from protosweep.language.engines import VLLM_ENVIRONMENT, Reply, Request
-
-
-def _chat_ids(tokenizer: Any, request: Request) -> list[int]:
-    if not tokenizer.chat_template:
-        raise InputError(f"the LLM {tokenizer.name_or_path} has no chat template: use an instruction-tuned model")
-    chat = [{"role": "user", "content": request.prompt}]
-    text = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True) + request.prefill
-    return tokenizer(text, add_special_tokens=False)["input_ids"]
-
-
-class VllmEngine:
-    def __init__(self, folder: Path, **options: Any) -> None:
-        for name, value in VLLM_ENVIRONMENT.items():
-            os.environ.setdefault(name, value)
-        from vllm import LLM
-
-        self.llm = LLM(str(folder), **{"max_model_len": 4096, **options})
-
-    def generate(self, requests: Sequence[Request]) -> list[Reply]:
-        from vllm import SamplingParams
-
-        tokenizer = self.llm.get_tokenizer()
-        prompts = [{"prompt_token_ids": _chat_ids(tokenizer, request)} for request in requests]
-        sampling = [
-            SamplingParams(
-                temperature=request.temperature,
-                seed=request.seed,
-                max_tokens=request.max_tokens,
-                stop=["."] if request.one_sentence else None,
-            )
-            for request in requests
-        ]
-        return [
-            Reply(answer.text, answer.finish_reason == "length", len(result.prompt_token_ids), len(answer.token_ids))
-            for result in self.llm.generate(prompts, sampling, use_tqdm=False)
-            for answer in result.outputs
-        ]
+from protosweep.devices import device_for_held_gpu
+from protosweep.language.chat import chat_ids, load_tokenizer
+from protosweep.language.engines import Reply, Request
 
 
 class TransformersEngine:
     """Batched sampling in which each request has its own seed, and leaves the batch when it ends."""
 
-    def __init__(self, folder: Path, batch_size: int = 64, dtype: str | None = None) -> None:
-        import torch
+    def __init__(self, folder: Path, holds_gpu: bool, batch_size: int = 64, dtype: str | None = None) -> None:
         import transformers
 
-        transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        device, usual = ("cuda", "bfloat16") if torch.cuda.is_available() else ("cpu", "float32")
+        device = device_for_held_gpu() if holds_gpu else "cpu"
+        usual = "bfloat16" if device == "cuda" else "float32"
         self.batch_size = batch_size
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(
-            folder, trust_remote_code=False, padding_side="left"
-        )
+        self.tokenizer = load_tokenizer(folder)
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
         self.model: Any = transformers.AutoModelForCausalLM.from_pretrained(
             folder, trust_remote_code=False, dtype=dtype or usual
@@ -72,10 +32,17 @@ class TransformersEngine:
         starts = range(0, len(requests), self.batch_size)
         return [reply for start in starts for reply in self._batch(requests[start : start + self.batch_size])]
 
+    def close(self) -> None:
+        import torch
+
+        self.model = None
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+
     def _batch(self, requests: Sequence[Request]) -> list[Reply]:
         import torch
 
-        prompts = [_chat_ids(self.tokenizer, request) for request in requests]
+        prompts = [chat_ids(self.tokenizer, request) for request in requests]
         # Samples for one subject share their prompt, which is read once.
         different = list(dict.fromkeys(map(tuple, prompts)))
         rows = [different.index(tuple(prompt)) for prompt in prompts]

@@ -16,16 +16,17 @@ from typing import Any
 
 import yaml
 
+from protosweep.devices import hide_gpus
 from protosweep.environment import usable_cores
 from protosweep.errors import InputError, WorkError, first_line
 from protosweep.platform import reaper
+from protosweep.platform.ray_internals import autoscaled_groups, override_constants
 from protosweep.progress import say
 from protosweep.store import JOB_COPY, Store
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, workers would rebuild the environment
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # a trial that asked for no GPU must not find one
     "RAY_BACKEND_LOG_LEVEL": "fatal",  # the driver's C++ core writes to standard error
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -61,14 +62,6 @@ def _core_silenced() -> Iterator[None]:
     finally:
         os.dup2(kept, 2)
         os.close(kept)
-
-
-def _override_constants(**more: bool) -> None:
-    """Ray reads these switches at import, which the caller may have done before they were set."""
-    from ray._private import ray_constants
-
-    for name, value in {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": False, **more}.items():
-        setattr(ray_constants, name, value)
 
 
 class Cluster:
@@ -117,17 +110,16 @@ class Cluster:
             raise InputError(
                 "RAY_ADDRESS is a job or client address: start the sweep with 'ray job submit', or unset it"
             )
-        _override_constants()
+        if JOB_COPY in Path.cwd().parts:
+            # Once Ray is joined, another node on this machine may replace the copy. Every path is absolute by now.
+            os.chdir(self.store.home)
+        override_constants(RAY_ENABLE_UV_RUN_RUNTIME_ENV=False)
         try:
             with warnings.catch_warnings(action="ignore"):
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
             raise InputError(f"cannot join the Ray cluster in RAY_ADDRESS: {first_line(error)}") from None
         self._exits.callback(ray.shutdown)
-        if JOB_COPY in Path.cwd().parts:
-            os.chdir(
-                self.store.home
-            )  # another node on this machine may replace the copy. Every path is absolute by now
 
     def _start_private(self) -> None:
         command = [sys.executable, "-P", reaper.__file__, str(self.scratch)]
@@ -137,7 +129,7 @@ class Cluster:
         self._exits.enter_context(environment(local))
         import ray
 
-        _override_constants(ENABLE_RAY_CLUSTER=False)
+        override_constants(RAY_ENABLE_UV_RUN_RUNTIME_ENV=False, ENABLE_RAY_CLUSTER=False)
         # Ray probes cloud metadata addresses unless this file is in HOME, so its daemons get a HOME of their own.
         (self.scratch / "ray_bootstrap_config.yaml").write_text("{}")
         package_root = str(Path(__file__).parents[2])
@@ -172,17 +164,13 @@ class Cluster:
 
     def coming_nodes(self) -> list[dict[str, float]]:
         """The kinds of node that an autoscaler can add. A resource that it does not declare may be there."""
-        import ray
-
         if self.private:
             return []
-        config = ray._private.state.state.get_cluster_config()
-        groups = [dict(group.resources) for group in config.node_group_configs if group.max_count] if config else []
         launched_with = Path.home() / "ray_bootstrap_config.yaml"
         kinds = (
             yaml.safe_load(launched_with.read_text()).get("available_node_types", {}) if launched_with.exists() else {}
         )
-        return groups + [kind.get("resources", {}) for kind in kinds.values() if kind.get("max_workers")]
+        return autoscaled_groups() + [kind.get("resources", {}) for kind in kinds.values() if kind.get("max_workers")]
 
     def has_gpu(self) -> bool:
         return any(node.get("GPU") for node in self.nodes() + self.coming_nodes())
@@ -205,11 +193,14 @@ class Cluster:
             say(f"{need}: waiting for the autoscaler to add a node")
         return {"CPU": cpu, "GPU": gpu}
 
+    def slots(self, resources: Mapping[str, float]) -> int:
+        """How many workers with these resources fit on the nodes that are up."""
+        asked = {kind: amount for kind, amount in resources.items() if amount}
+        return sum(int(min(node.get(kind, 0) / asked[kind] for kind in asked) + 1e-6) for node in self.nodes())
+
     def capacity(self, resources: Mapping[str, float]) -> int:
         """Trials to hand out at once: those that fit, one for the next free actor, and more to wake an autoscaler."""
-        asked = {kind: amount for kind, amount in resources.items() if amount}
-        slots = sum(int(min(node.get(kind, 0) / asked[kind] for kind in asked) + 1e-6) for node in self.nodes())
-        return slots + (AUTOSCALER_BACKLOG if self.coming_nodes() else 1)
+        return self.slots(resources) + (AUTOSCALER_BACKLOG if self.coming_nodes() else 1)
 
     def check_nodes(self, paths: Sequence[str]) -> None:
         """Every node that can work must see this very store, and the data."""
@@ -251,7 +242,7 @@ class Cluster:
         log = self.store.home / f".progress-{uuid.uuid4().hex}"
         log.touch()
         remote = ray.remote(num_cpus=resources["CPU"], num_gpus=resources["GPU"], max_calls=1)(_logged)
-        result = remote.remote(str(log), function, *arguments)
+        result = remote.remote(str(log), resources["GPU"], function, *arguments)
         try:
             with log.open() as lines:
                 ready = False
@@ -261,6 +252,8 @@ class Cluster:
             return ray.get(result)
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
+        except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError, ray.exceptions.NodeDiedError):
+            raise WorkError("the worker keeps dying, perhaps for lack of memory: what it finished is kept") from None
         finally:
             log.unlink()
 
@@ -269,6 +262,8 @@ def _unseen(paths: Sequence[str]) -> list[str]:
     return [path for path in paths if not os.path.exists(path)]
 
 
-def _logged(log: str, function: Callable[..., Any], *arguments: Any) -> Any:
+def _logged(log: str, gpu: float, function: Callable[..., Any], *arguments: Any) -> Any:
+    if not gpu:
+        hide_gpus()
     with open(log, "a") as file, redirect_stderr(file):
         return function(*arguments)

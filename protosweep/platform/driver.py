@@ -1,7 +1,6 @@
 """One sweep from start to end: check, describe, encode, search, confirm, report."""
 
 import signal
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -111,7 +110,7 @@ class Driver:
         jobs = self.plan.text_jobs()
         if any(job.shortfalls(self.plan.store) for job in jobs):
             self.resources()
-            describe(jobs, self.spec.describe, self.cluster)
+            describe(jobs, self.spec.describe, self.cluster, self.spec.folders)
         return sorted({job.path(self.plan.store).name for job in jobs})
 
     def _keep_only_failed(self, schedule: Schedule, wanted: Sequence[str]) -> None:
@@ -154,12 +153,17 @@ class Driver:
             for arm, seed, test in self.plan.stages
             if not isinstance(arm.settings, FreeSettings)
         ]
-        if stages and (self.cluster.private or (len(self.cluster.nodes()) == 1 and not resources["GPU"])):
-            warm(stages, folders, self.plan.workspace)
-            release_models()
-        elif stages:
-            workspace = Workspace(self.plan.store, resources["GPU"] > 0)
+        if not stages:
+            return
+        on_gpu = resources["GPU"] > 0
+        workspace = Workspace(self.plan.store, on_gpu, holds_gpu=on_gpu)
+        # The driver never touches a card: its CUDA context would stay beside the trials.
+        if on_gpu or len(self.cluster.nodes()) > 1:
             self.cluster.call(warm, resources, stages, folders, workspace)
+        else:
+            workspace.data = self.plan.workspace.data
+            warm(stages, folders, workspace)
+        release_models()
 
     def _tick(self, schedule: Schedule) -> None:
         now = time.monotonic()
@@ -197,9 +201,7 @@ def warm(stages: list[tuple[str, dict[str, Any], int, bool]], folders: list[str]
 
 
 def release_models() -> None:
-    """Give the driver's memory, and its share of a GPU, to the trials."""
+    """Give the driver's memory to the trials."""
     from protosweep.backbones.source import load
 
     load.cache_clear()
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        torch.cuda.empty_cache()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from protosweep.errors import InputError, first_line, listing, unknown
-from protosweep.platform.tracking import MlflowClient, all_runs, without_secrets
+from protosweep.platform.tracking import MlflowClient, all_runs, experiment_name, without_secrets
 from protosweep.reports.results_file import Result
 
 
@@ -13,7 +13,7 @@ def read_experiment(
     """Runs with the seed parameter are results. An unfinished one makes its arm incomplete, unless it was run again."""
     try:
         client = MlflowClient(uri)
-        experiment = client.get_experiment_by_name(name)
+        experiment = client.get_experiment_by_name(experiment_name(uri, name))
         if experiment is None:
             raise InputError(unknown("experiment", name, [one.name for one in client.search_experiments()]))
         runs = list(all_runs(client, experiment.experiment_id))[::-1]

@@ -34,10 +34,20 @@ from mlflow.entities import Metric, Param, RunTag  # noqa: E402
 
 TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its view for chat traces
 RETRY_SECONDS = 3.0
+DATABRICKS_FOLDER = "PROTOSWEEP_MLFLOW_FOLDER"
+SERVED = ("http", "databricks")
 
 
 def tracking_uri(store: Store) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{store.home / 'mlflow.db'}"
+
+
+def experiment_name(uri: str, name: str) -> str:
+    """Databricks names an experiment by an absolute path in its workspace."""
+    if not uri.startswith("databricks") or name.startswith("/"):
+        return name
+    folder = os.environ.get(DATABRICKS_FOLDER)
+    return f"/{folder.strip('/')}/{name}" if folder else f"/Shared/protosweep-{name}"
 
 
 def without_secrets(text: str) -> str:
@@ -68,11 +78,12 @@ class Mirror:
         self.home = digest(str(store.home))
         with store.lock("mlflow"):  # processes that create one SQLite store together crash
             self.client = MlflowClient(self.uri)
-            experiment = self.client.get_experiment_by_name(ledger.name)
+            name = experiment_name(self.uri, ledger.name)
+            experiment = self.client.get_experiment_by_name(name)
             if experiment is None:
-                served = self.uri.startswith(("http", "databricks"))
+                served = self.uri.startswith(SERVED)
                 artifacts = None if served else (store.home / "mlartifacts" / ledger.name).as_uri()
-                self.experiment = self.client.create_experiment(ledger.name, artifacts, TRAINING_VIEW)
+                self.experiment = self.client.create_experiment(name, artifacts, TRAINING_VIEW)
             else:
                 self.experiment = experiment.experiment_id
                 if experiment.lifecycle_stage == "deleted":
@@ -223,7 +234,7 @@ class BackgroundMirror:
 
 def ui_arguments(store: Store, port: int) -> list[str]:
     """Python's arguments for a server on this home's mirror."""
-    if tracking_uri(store).startswith("http"):
+    if tracking_uri(store).startswith(SERVED):
         raise InputError(
             f"MLFLOW_TRACKING_URI names a server, which has its own UI: {without_secrets(tracking_uri(store))}"
         )

@@ -15,6 +15,7 @@ from typing import Any
 from ray import tune
 from ray.tune.search import Searcher
 
+from protosweep.devices import cap_gpu_memory, hide_gpus
 from protosweep.errors import Interrupted
 from protosweep.platform.schedule import Assignment, Schedule
 from protosweep.store import INTERRUPTED, Store
@@ -23,13 +24,6 @@ from protosweep.trainables.workspace import Workspace
 
 REPORT_EVERY_SECONDS = 5.0
 RESTARTS = 3
-
-
-def cap_gpu_memory(fraction: float) -> None:
-    """To Ray a fraction is only bookkeeping. This binds torch's allocator, without importing torch."""
-    if 0 < fraction < 1:
-        name = "PYTORCH_ALLOC_CONF" if "PYTORCH_ALLOC_CONF" in os.environ else "PYTORCH_CUDA_ALLOC_CONF"
-        os.environ[name] = ",".join(filter(None, [os.environ.get(name), f"per_process_memory_fraction:{fraction:g}"]))
 
 
 class RunTrainable(tune.Trainable):
@@ -42,8 +36,10 @@ class RunTrainable(tune.Trainable):
         if not Path(site["stop_file"]).parent.is_dir():
             raise FileNotFoundError(f"this node cannot see the home {site['home']}")
         cap_gpu_memory(site["gpu"])
+        if not site["gpu"]:
+            hide_gpus()
         self.stop_file = Path(site["stop_file"])
-        self.workspace = Workspace(Store(site["home"]), site["gpu"] > 0, site["threads"])
+        self.workspace = Workspace(Store(site["home"]), site["gpu"] > 0, site["threads"], holds_gpu=site["gpu"] > 0)
         self.workspace.stop_requested = self.stop_file.exists
         self.reset_config(config)
 

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from protosweep.backbones import source
 from protosweep.data.images import contents, open_image
+from protosweep.devices import Precision, tensor_float32
 from protosweep.errors import InputError
 from protosweep.progress import progress
 from protosweep.store import Store
@@ -23,10 +24,48 @@ if TYPE_CHECKING:
 
 
 class Encoder:
-    def __init__(self, name: str, store: Store, device: str, download: bool = True) -> None:
-        self.store, self.device = store, device
+    """A backbone on one device, at one precision.
+
+    Passes that are repeated at every step or view run in bf16 when `half_precision` is true. Features that are
+    cached are computed once, so `auto` gives them the finer TF32.
+    """
+
+    def __init__(
+        self, name: str, store: Store, device: str, download: bool = True, precision: Precision = "fp32"
+    ) -> None:
+        self.store, self.device, self.precision = store, device, precision
         self.source = source.locate(name, download)
         self.fingerprint = self.source.fingerprint(store)
+        self.pause_point: Callable[[], None] = lambda: None
+
+    @functools.cached_property
+    def half_precision(self) -> bool:
+        if self.precision == "auto":
+            return self.device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return self.precision == "bf16"
+
+    @property
+    def uses_tf32(self) -> bool:
+        return self.device == "cuda" and self.precision != "fp32"
+
+    def autocast(self, enabled: bool = True) -> torch.autocast:
+        """For a pass through `backbone(self.half_precision)`."""
+        return torch.autocast(self.device, torch.bfloat16, enabled=enabled and self.half_precision)
+
+    def cache_name(self, half: bool = False) -> str:
+        """Features that were rounded are cached apart from those in fp32."""
+        if half:
+            return f"{self.fingerprint}-bf16"
+        return f"{self.fingerprint}-tf32" if self.uses_tf32 else self.fingerprint
+
+    def prove(self) -> None:
+        """Refuse now a backbone that would be refused when a trial loads it. Each is loaded for this only once."""
+
+        def load() -> dict[str, np.ndarray]:
+            source.load(self.source, "cpu", False, self.fingerprint)
+            return {"proved": np.array(True)}
+
+        self.store.cached("proofs", self.fingerprint, load)
 
     def backbone(self, half: bool = False) -> "Backbone":
         return source.load(self.source, self.device, half, self.fingerprint)
@@ -46,9 +85,12 @@ class Encoder:
         def encode() -> dict[str, np.ndarray]:
             from protosweep.backbones.prompts import encode_texts
 
-            return {"features": encode_texts(self.backbone(), texts).cpu().numpy()}
+            backbone = self.backbone()
+            with tensor_float32(self.uses_tf32):
+                return {"features": encode_texts(backbone, texts).cpu().numpy()}
 
-        features = self.store.cached("texts", [self.fingerprint, list(texts)], encode)["features"]
+        key = [self.cache_name(), [self.source.spelled(text) for text in texts]]
+        features = self.store.cached("texts", key, encode)["features"]
         return torch.from_numpy(features).to(self.device)
 
     def text_groups(self, groups: Sequence[Sequence[str]], title: str = "Encoding text") -> Iterator[Tensor]:
@@ -66,7 +108,7 @@ class Encoder:
             raise InputError(problem)
         keys = [content.digest for content in found]
         path_of = dict(zip(keys, paths, strict=True))
-        cache = RowCache(self.store, stage, recipe)
+        cache = RowCache(self.store, stage, recipe, self.pause_point)
         cache.fill(keys, lambda part: compute([path_of[key] for key in part]), f"Encoding images ({stage})", shard)
         return lambda positions: torch.from_numpy(cache.read([keys[position] for position in positions]))
 
@@ -76,14 +118,16 @@ class Encoder:
 
     def raw_images(self, paths: Sequence[Path]) -> Tensor:
         """Unnormalised features [image, dim]."""
+        half = self.precision == "bf16"
 
         @torch.no_grad()
         def encode(part: list[Path]) -> np.ndarray:
-            backbone = self.backbone()
+            backbone = self.backbone(half)
             batches = torch.from_numpy(decode(part, backbone)).split(8 if self.device == "cpu" else 128)
-            return torch.cat([backbone.encode_pixels(batch) for batch in batches]).cpu().numpy()
+            with self.autocast(half), tensor_float32(self.uses_tf32):
+                return torch.cat([backbone.encode_pixels(batch) for batch in batches]).float().cpu().numpy()
 
-        read = self.per_image("features", self.fingerprint, paths, encode, 64 if self.device == "cpu" else 1024)
+        read = self.per_image("features", self.cache_name(half), paths, encode, 64 if self.device == "cpu" else 1024)
         return read(range(len(paths))).to(self.device)
 
     def images(self, paths: Sequence[Path]) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -80,6 +80,14 @@ class Settings(BaseModel):
 
     def warm(self, seed: int, test: bool, workspace: Workspace) -> None:
         """Fill the caches that runs share, so that no two trials do the same work."""
+
+    def per_seed_cache(self) -> object:
+        """What names the cache that `warm` fills anew for each seed. None if one seed's caches serve all."""
+        return None
+
+    def as_in_format_1(self) -> Self | None:
+        """The settings under whose id a home of format 1 holds this run, where that id was another."""
+        return None
 
     def marks(self, workspace: Workspace) -> list[str]:
         """What every table of these results must say."""

@@ -1,10 +1,12 @@
 """A cache of one array an image, in shards that processes share through the page cache."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import Timeout
 from safetensors import SafetensorError, safe_open
 
 from protosweep.files import digest, write_arrays
@@ -15,7 +17,8 @@ from protosweep.store import Store
 class RowCache:
     """Rows are keyed by content, so a new split or a moved folder computes nothing again."""
 
-    def __init__(self, store: Store, stage: str, recipe: object) -> None:
+    def __init__(self, store: Store, stage: str, recipe: object, pause_point: Callable[[], None]) -> None:
+        self.pause_point = pause_point
         self.folder = store.cache_folder(stage) / digest(recipe)
         self.lock = store.lock(f"{stage}-{digest(recipe)}")
         self.places: dict[str, tuple[Any, int]] = {}
@@ -32,16 +35,30 @@ class RowCache:
                 self.places.setdefault(key.tobytes().hex(), (rows, index))
             self.opened.add(path)
 
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Another process may hold the lock for an hour, and a request to stop must not wait for that."""
+        while not self.lock.is_locked:
+            try:
+                self.lock.acquire(timeout=1)
+            except Timeout:
+                self.pause_point()
+        try:
+            yield
+        finally:
+            self.lock.release()
+
     def fill(self, keys: Sequence[str], compute: Callable[[list[str]], np.ndarray], title: str, shard: int) -> None:
         """Compute the missing rows. Each shard is kept as it ends, so stopped work resumes."""
         self._open_new_shards()
         if all(key in self.places for key in keys):
             return
-        with self.lock:
+        with self._locked():
             self._open_new_shards()
             missing = [key for key in dict.fromkeys(keys) if key not in self.places]
             with progress(title, len(missing)) as advance:
                 for start in range(0, len(missing), shard):
+                    self.pause_point()
                     part = missing[start : start + shard]
                     raw = np.array([list(bytes.fromhex(key)) for key in part], dtype=np.uint8)
                     write_arrays(self.folder / f"{digest(part)}.safetensors", {"keys": raw, "rows": compute(part)})

@@ -161,6 +161,7 @@ class _Attempt:
         classes = job.method == "clip" and has_classes(job.params)
         method = load_method(job.method, [Path(folder) for folder in job.folders], classes)
         settings = method.settings(job.params)
+        self.workspace.check_held_gpu()
         if method.run_id(settings, job.seed, settings.inputs(job.seed, self.workspace)) != job.id:
             raise WorkError("the method's source, the data or the text here is not what the sweep started with")
         record.marks = settings.marks(self.workspace)
@@ -175,6 +176,7 @@ class _Attempt:
         record.state = "done"
 
     def _epoch_ended(self, metrics: Mapping[str, float]) -> None:
+        self.workspace.check_held_gpu()  # a user's method may have imported torch only now
         self.record.history.append(_finite(metrics, test=False))
         if time.monotonic() - self.saved_at > SAVE_EVERY_SECONDS:
             self.save()

@@ -53,7 +53,9 @@ class Saved:
 
     def predict(self, images: Sequence[Path], query: Query, workspace: Workspace) -> list[Guesses]:
         backbone = getattr(self.settings, "backbone", None)
-        if backbone and workspace.encoder(backbone).fingerprint != self.backbone_fingerprint:
+        if backbone and self.backbone_fingerprint not in workspace.encoder(backbone).source.fingerprints(
+            workspace.store
+        ):
             raise InputError(f"the backbone {backbone} is not the one that this run was trained with")
         return self.code.predict(self, images, query, workspace)
 

@@ -3,17 +3,21 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from protosweep.data.dataset import Dataset, Kind
+from protosweep.devices import Precision
 from protosweep.errors import InputError, unknown
 from protosweep.files import digest
 from protosweep.language.bank import TextBank
 from protosweep.language.prompts import PROMPTS, fill
 from protosweep.trainables.protocol import Settings
 from protosweep.trainables.workspace import Workspace
+
+if TYPE_CHECKING:
+    from protosweep.trainables.encoder import Encoder
 
 LLM_KEYS = frozenset({"llm", "llm_seed", "temperature", "style", "prompts"})
 
@@ -22,7 +26,7 @@ class VisionSettings(Settings):
     KIND: ClassVar[Kind]
     RECIPE_KEYS = LLM_KEYS
     PATH_KEYS = frozenset({"data", "test_data", "descriptions", "concepts", "backbone"})
-    STAGE_KEYS = PATH_KEYS | LLM_KEYS | {"names"}
+    STAGE_KEYS = PATH_KEYS | LLM_KEYS | {"names", "precision"}
 
     data: str = Field(description="The data folder, or the name of one in the home's `data/`.")
     backbone: str = Field("open_clip:ViT-L-14-quickgelu/openai", description="See Backbones.")
@@ -33,6 +37,7 @@ class VisionSettings(Settings):
     temperature: float = Field(0.8, gt=0, le=2, description="The LLM's sampling temperature.")
     style: Literal["list", "sample"] = Field("list", description="Many lines a call, or one (for small models).")
     prompts: dict[str, str] = Field({}, description="Replacements for the LLM's prompts, by name.")
+    precision: Precision = Field("auto", description="`auto` is fp32 on a CPU, and bf16 or TF32 on a GPU.")
 
     @field_validator("*", mode="before")
     @classmethod
@@ -56,6 +61,16 @@ class VisionSettings(Settings):
             held = {"classes": "class labels", "compositional": "attribute and object labels"}
             raise InputError(f"{dataset.root} has {held[dataset.kind]}, and this method needs {held[self.KIND]}")
         return dataset
+
+    def encoder(self, workspace: Workspace) -> "Encoder":
+        return workspace.encoder(self.backbone, self.precision)
+
+    def has_soft_prompts(self) -> bool:
+        return False
+
+    def prompt_words(self, workspace: Workspace) -> list[str]:
+        """What enters prompts besides `texts`: the labels' words, and any template."""
+        return []
 
     def texts(self, seed: int, workspace: Workspace) -> list[list[str]] | None:
         """The lines of text that a run uses, for each primitive or class."""
@@ -82,7 +97,17 @@ class VisionSettings(Settings):
         sources = self.sources(workspace)
         found = {key: sources[key]() for key in sources.keys() - {"descriptions", "concepts"}}
         texts = self.texts(seed, workspace)
+        if self._misread_in_format_1(texts or [], workspace):
+            found["text_tower"] = "siglip2"
         return dict(sorted(found.items())) | ({} if texts is None else {"text": digest(texts)})
+
+    def _misread_in_format_1(self, texts: list[list[str]], workspace: Workspace) -> bool:
+        """Format 1 gave SigLIP2 capitals and equal soft prompts. Such runs get new ids, so that none is reused."""
+        source = workspace.encoder(self.backbone).source
+        if not source.is_siglip2:
+            return False
+        lines = self.prompt_words(workspace) + [line for own in texts for line in own]
+        return self.has_soft_prompts() or any(source.spelled(line) != line for line in lines)
 
     def marks(self, workspace: Workspace) -> list[str]:
         roots = [root for key in ("data", "test_data") if (root := getattr(self, key, None))]

@@ -1,10 +1,12 @@
 """What a method may use besides its settings: the store, the device, and data that is read once."""
 
 import functools
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from protosweep.devices import Precision, device_for_held_gpu
 from protosweep.errors import Interrupted
 from protosweep.store import Store
 
@@ -15,17 +17,30 @@ if TYPE_CHECKING:
 
 
 class Workspace:
-    def __init__(self, store: Store, gpu: bool = True, threads: int = 1, download: bool = True) -> None:
+    """`gpu` allows a GPU where there is one. `holds_gpu` says that Ray has set one aside, so it must work."""
+
+    def __init__(
+        self, store: Store, gpu: bool = True, threads: int = 1, download: bool = True, holds_gpu: bool = False
+    ) -> None:
         self.store, self.gpu, self.threads, self.download = store, gpu, threads, download
+        self.holds_gpu = holds_gpu
         self.stop_requested: Callable[[], bool] = lambda: False
         self.data: dict[str, tuple[Dataset, Findings]] = {}
-        self._encoders: dict[str, Encoder] = {}
+        self._encoders: dict[tuple[str, Precision], Encoder] = {}
 
     @functools.cached_property
     def device(self) -> str:
         import torch
 
+        if self.holds_gpu:
+            return device_for_held_gpu()
         return "cuda" if self.gpu and torch.cuda.is_available() else "cpu"
+
+    def check_held_gpu(self) -> None:
+        """Fail if a method computes with torch, and torch cannot use the GPU that the method holds."""
+        other_framework = "jax" in sys.modules or "tensorflow" in sys.modules
+        if self.holds_gpu and "torch" in sys.modules and not other_framework:
+            _ = self.device
 
     def pause_point(self) -> None:
         """Call between steps. On a request to stop, the runner takes a checkpoint and ends the run."""
@@ -42,9 +57,11 @@ class Workspace:
     def dataset(self, root: str) -> "Dataset":
         return self.checked(root)[0]
 
-    def encoder(self, backbone: str) -> "Encoder":
+    def encoder(self, backbone: str, precision: Precision = "fp32") -> "Encoder":
         from protosweep.trainables.encoder import Encoder
 
-        if backbone not in self._encoders:
-            self._encoders[backbone] = Encoder(backbone, self.store, self.device, self.download)
-        return self._encoders[backbone]
+        if (backbone, precision) not in self._encoders:
+            encoder = Encoder(backbone, self.store, self.device, self.download, precision)
+            encoder.pause_point = self.pause_point
+            self._encoders[backbone, precision] = encoder
+        return self._encoders[backbone, precision]

@@ -31,7 +31,7 @@ class Classifier(ABC):
         self, settings: ClassifySettings, seed: int, workspace: Workspace, known: dict[str, Any] | None = None
     ) -> None:
         self.settings, self.seed, self.workspace = settings, seed, workspace
-        self.encoder = workspace.encoder(settings.backbone)
+        self.encoder = settings.encoder(workspace)
         self.scale = self.encoder.logit_scale
         if known is None:
             torch.set_num_threads(workspace.threads)  # the same alone as in a sweep: it changes the order of sums

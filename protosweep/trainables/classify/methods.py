@@ -137,15 +137,22 @@ class TPT(Clip):
         """The starting context, and the function from a context to unit class features."""
         from protosweep.backbones.prompts import Prompts
 
-        backbone = self.encoder.backbone()
+        backbone = self.encoder.backbone(self.encoder.half_precision)
         before, _, after = self.settings.plain_template.partition("{class}")
         context = backbone.token_embedding.weight[backbone.pieces(before.strip())].clone().requires_grad_()
-        endings = [backbone.pieces(word + after) for word in self.words]
+        pieces = backbone.later_pieces if before.strip() else backbone.pieces
+        endings = [pieces(word + after) for word in self.words]
         used = sorted({piece for ending in endings for piece in ending})
         entry = {piece: len(context) + index for index, piece in enumerate(used)}
         sequences = [(*range(len(context)), *(entry[piece] for piece in ending)) for ending in endings]
         prompts, fixed = Prompts(backbone, sequences, 16_384), backbone.token_embedding.weight[used]
-        return context, lambda vectors: normalize(prompts(torch.cat([vectors, fixed])), dim=-1)
+
+        def encode(vectors: Tensor) -> Tensor:
+            with self.encoder.autocast():
+                features = prompts(torch.cat([vectors, fixed]))
+            return normalize(features.float(), dim=-1)
+
+        return context, encode
 
     @functools.cached_property
     def start_features(self) -> Tensor:

@@ -1,5 +1,6 @@
 """The settings of the classification methods. All take the same keys, and each drops those it does not use."""
 
+import functools
 import re
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -10,14 +11,13 @@ from protosweep.data.dataset import Dataset
 from protosweep.errors import InputError
 from protosweep.language.bank import TextBank
 from protosweep.language.generate import Recipe, Subject, TextJob
-from protosweep.language.prompts import fill
 from protosweep.numerics.aggregators import DEFAULT_SLOPE
-from protosweep.numerics.dpp import drop_near_copies
+from protosweep.trainables.classify.text_choices import TextChoices
 from protosweep.trainables.vision import LLM_KEYS, VisionSettings
 from protosweep.trainables.workspace import Workspace
 
 CONCEPTS_A_CALL = 10
-COMMON_KEYS = {"data", "backbone", "names", "holdout", "val_images", "test_images"}
+COMMON_KEYS = {"data", "backbone", "names", "precision", "holdout", "val_images", "test_images"}
 VIEW_KEYS = {"views", "augmix"}
 GENERATION_KEYS = LLM_KEYS | {"atoms", "contrast", "negatives", "similarity"}
 
@@ -92,15 +92,25 @@ class ClassifySettings(VisionSettings):
             key: names.get(key, names.get(name, name.replace("_", " "))) for key, name in dataset.class_names.items()
         }
 
+    def prompt_words(self, workspace: Workspace) -> list[str]:
+        return [*self.class_words(self.dataset(workspace)).values(), self.active().get("template", "")]
+
     def _from_file(self, path: str, workspace: Workspace) -> list[list[str]]:
         return TextBank.read(Path(path)).lookup("class", self.class_words(self.dataset(workspace)), path)
 
     def warm(self, seed: int, test: bool, workspace: Workspace) -> None:
-        from protosweep.trainables.classify.images import scored_images
+        from protosweep.trainables.classify.images import cached_views, scored_images
 
         for split in ["val", "test"] if test else ["val"]:
             if paths := scored_images(self, split, workspace)[0]:
-                workspace.encoder(self.backbone).images(paths)
+                self.encoder(workspace).images(paths)
+                if self.per_seed_cache():
+                    cached_views(self, seed, self.encoder(workspace), paths)
+
+    def per_seed_cache(self) -> object:
+        if self.active().get("views", 1) == 1:
+            return None
+        return self.model_dump(include=COMMON_KEYS | VIEW_KEYS)
 
     def marks(self, workspace: Workspace) -> list[str]:
         source = self.dataset(workspace).carved_from
@@ -156,17 +166,16 @@ class CGBCSettings(ClassifySettings):
         ]
         return super().unused().union(*(keys for applies, keys in rules if applies))
 
-    def hard_negatives(self, words: list[str], workspace: Workspace) -> list[list[str]]:
-        features = workspace.encoder(self.backbone).texts([fill("a photo of a {class}.", {"class": w}) for w in words])
-        nearest = (features @ features.T).fill_diagonal_(-2).argsort(dim=1, descending=True, stable=True)
-        return [[words[other] for other in row] for row in nearest[:, : min(self.negatives, len(words) - 1)].tolist()]
-
     def text_job(self, seed: int, workspace: Workspace) -> TextJob | None:
         if self.concepts:
             return None
         named = self.class_words(self.dataset(workspace))
         words = list(named.values())
-        others = self.hard_negatives(words, workspace) if self.contrast == "discriminative" else [[]] * len(words)
+        fingerprint = workspace.encoder(self.backbone).fingerprint
+        choices = TextChoices(self.backbone, fingerprint, workspace.store, workspace.download)
+        others = (
+            choices.hard_negatives(words, self.negatives) if self.contrast == "discriminative" else [[]] * len(words)
+        )
         subjects = [
             Subject(
                 "class",
@@ -181,13 +190,7 @@ class CGBCSettings(ClassifySettings):
             )
             for (key, word), near in zip(named.items(), others, strict=True)
         ]
-
-        def keep(lines: list[str]) -> list[str]:
-            if not lines:
-                return []
-            features = workspace.encoder(self.backbone).texts(lines).cpu().numpy()
-            return [lines[index] for index in drop_near_copies(features, self.similarity)]
-
+        keep = functools.partial(choices.without_near_copies, similarity=self.similarity)
         per_reply = CONCEPTS_A_CALL if self.style == "list" else 1
         return TextJob(
             Recipe(self.llm, self.temperature, self.llm_seed, per_reply, 24), subjects, self.atoms, keep, named
@@ -213,6 +216,9 @@ class ZeroSettings(MTASettings):
 
 class TPTSettings(MTASettings):
     USES: ClassVar[set[str]] = MTASettings.USES | {"confident", "lr"}
+
+    def has_soft_prompts(self) -> bool:
+        return True
 
 
 class CTPTSettings(TPTSettings):

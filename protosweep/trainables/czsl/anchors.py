@@ -81,7 +81,8 @@ def _layout(settings: LGProSettings, seed: int, texts: list[Tensor], images: Cal
 
 
 def prototype_layout(settings: LGProSettings, seed: int, workspace: Workspace) -> Arrays:
-    dataset, encoder = settings.dataset(workspace), workspace.encoder(settings.backbone)
+    # In fp32 whatever the run's precision: K must not depend on rounding.
+    dataset, encoder = settings.dataset(workspace), workspace.encoder(settings.backbone, "fp32")
     lines = settings.texts(seed, workspace)
     stream = settings.stream("prototypes", seed)
     if lines is None and isinstance(settings.k, int):

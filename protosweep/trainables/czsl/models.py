@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, embedding, normalize
 
+from protosweep.devices import can_compile
 from protosweep.trainables.czsl.settings import LGProSettings
 from protosweep.trainables.encoder import Encoder
 
@@ -37,10 +38,10 @@ class Model(nn.Module, ABC):
         super().__init__()
         self.settings, self.encoder, self.attrs, self.objs = settings, encoder, attrs, objs
         self.device = encoder.device
-        self.half_precision = False
+        self.half_precision = encoder.half_precision
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device, torch.bfloat16, enabled=self.half_precision)
+        return self.encoder.autocast()
 
     def reader(self, paths: Sequence[Path]) -> Callable[[Sequence[int]], Tensor]:
         """A function from positions in `paths` to the input of `image`."""
@@ -133,17 +134,17 @@ class PromptModel(Model):
 
     def __init__(self, settings: LGProSettings, encoder: Encoder, attrs: list[str], objs: list[str]) -> None:
         super().__init__(settings, encoder, attrs, objs)
-        automatic = self.device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        wanted = settings.precision == "bf16" or (settings.precision == "auto" and automatic)
-        self.half_precision = self.reads_pixels and wanted
         self.get_backbone = functools.cache(lambda: encoder.backbone(self.half_precision))
-        self.contexts = nn.Parameter(self._pieces(CONTEXT).repeat(3 if self.three_paths else 1, 1, 1))
-        self.attr_tokens = nn.Parameter(torch.stack([self._pieces(word).mean(0) for word in attrs]))
-        self.obj_tokens = nn.Parameter(torch.stack([self._pieces(word).mean(0) for word in objs]))
-
-    def _pieces(self, text: str) -> Tensor:
         backbone = self.get_backbone()
-        return backbone.token_embedding.weight[backbone.pieces(text) or backbone.pieces("a")].cpu()
+        context = backbone.token_embedding.weight[backbone.pieces(CONTEXT)].cpu()
+        self.contexts = nn.Parameter(context.repeat(3 if self.three_paths else 1, 1, 1))
+        self.attr_tokens = nn.Parameter(torch.stack([self._word_token(word) for word in attrs]))
+        self.obj_tokens = nn.Parameter(torch.stack([self._word_token(word) for word in objs]))
+
+    def _word_token(self, word: str) -> Tensor:
+        """The mean of the word's embeddings, as it is spelled after the context."""
+        backbone = self.get_backbone()
+        return backbone.token_embedding.weight[backbone.later_pieces(word) or backbone.later_pieces("a")].cpu().mean(0)
 
     def text(self, pairs: np.ndarray, primitives: bool = True, shared: bool = True) -> Callable[[], Paths]:
         from protosweep.backbones.prompts import Prompts
@@ -199,7 +200,7 @@ class FullModel(PromptModel):
 
         super().__init__(settings, encoder, attrs, objs)
         backbone = self.get_backbone()
-        compiled = self.device == "cuda" if settings.compile is None else settings.compile
+        compiled = settings.wants_compiling(self.device) and can_compile(self.device)
         self.tower = AdaptedTower(backbone, settings.adapter_width, compiled)
         with torch.no_grad(), self.autocast():
             dim = backbone.encode_tokens(backbone.tokenize([""])).shape[1]

@@ -24,7 +24,7 @@ ANCHOR_KEYS = {"gamma", "anchoring", "anchor_shift"}
 BANK_KEYS = {"init", "k", "k_min", "k_max", "alpha", "beta", "mu", "queue", "kappa", "eps", "sinkhorn_iterations"}
 PROTOTYPE_KEYS = TEXT_KEYS | GAP_KEYS | ANCHOR_KEYS | BANK_KEYS | {"gradient_steps", "contrast_temperature"}
 TOWER_KEYS = {"adapter_width", "augment", "compile"}
-PROMPT_KEYS = {"precision", "text_chunk"}
+PROMPT_KEYS = {"text_chunk"}
 TRAINING_KEYS = {"lr", "weight_decay", "epochs", "batch_size", "deterministic", "vary"}
 
 
@@ -77,7 +77,6 @@ class LGProSettings(VisionSettings):
     )
     feasibility: bool = Field(False, description="Filter open-world pairs, with a threshold chosen on validation.")
     curve: Literal["customary", "exact"] = Field("customary", description="The seen-unseen curve behind the AUC.")
-    precision: Literal["auto", "fp32", "bf16"] = Field("auto", description="`auto` is bf16 on a GPU that has it.")
     deterministic: bool = Field(False, description="Use only deterministic GPU kernels. A CPU always is.")
     compile: bool | None = Field(None, description="Compile the image tower's blocks. By default, on a GPU.")
     text_chunk: int | None = Field(None, ge=128, description="Text tokens encoded at once: 16,384, or 4,096 on a CPU.")
@@ -126,6 +125,22 @@ class LGProSettings(VisionSettings):
 
     def words(self, names: list[str]) -> list[str]:
         return [self.names.get(name, as_text(name)) for name in names]
+
+    def has_soft_prompts(self) -> bool:
+        return "text_chunk" not in self.unused()
+
+    def prompt_words(self, workspace: Workspace) -> list[str]:
+        datasets = [self.dataset(workspace, key) for key in ("data", "test_data") if getattr(self, key)]
+        return [word for dataset in datasets for word in self.words(dataset.attrs + dataset.objs)]
+
+    def as_in_format_1(self) -> Self | None:
+        # Only `full` tuning read `precision`. The others always computed in fp32, under the default's id.
+        if self.precision == "fp32" and self.active().get("tuning") != "full":
+            return self.model_copy(update={"precision": "auto"})
+        return None
+
+    def wants_compiling(self, device: str) -> bool:
+        return device == "cuda" if self.compile is None else self.compile
 
     def _primitives(self, dataset: Dataset) -> dict[str, dict[str, str]]:
         kinds = {"attr": dataset.attrs, "obj": dataset.objs}
@@ -211,7 +226,7 @@ class PromptSettings(LGProSettings):
         return False
 
     def unused(self) -> set[str]:
-        return set(PROTOTYPE_KEYS | TOWER_KEYS | {"prototypes", "tuning", "precision"})
+        return set(PROTOTYPE_KEYS | TOWER_KEYS | {"prototypes", "tuning"})
 
 
 class ZeroShotSettings(PromptSettings):

@@ -43,6 +43,8 @@ class LGPro:
         self.seen = self.dataset.pair_numbers("train")
         torch.manual_seed(settings.stream("init", seed))
         self.model = self.new_model(settings, workspace, self.dataset.attrs, self.dataset.objs)
+        if isinstance(self.model, models.FullModel):
+            self.model.tower.batch_size = min(settings.batch_size, len(self.dataset.by_split["train"]))
         self.modules = torch.nn.ModuleDict({"model": self.model})
         self.layout: Arrays = {}
         self.bank = None
@@ -63,7 +65,7 @@ class LGPro:
         cls, settings: LGProSettings, workspace: Workspace, attrs: list[str], objs: list[str]
     ) -> models.Model:
         kind = cls.Model or (models.FullModel if settings.tuning == "full" else models.HeadsModel)
-        model = kind(settings, workspace.encoder(settings.backbone), settings.words(attrs), settings.words(objs))
+        model = kind(settings, settings.encoder(workspace), settings.words(attrs), settings.words(objs))
         return model.to(workspace.device)
 
     def _reader(self, split: str) -> Callable[[Sequence[int]], Tensor]:

@@ -1,15 +1,19 @@
-"""Tiny random models, saved so that they load through each library's real loader."""
+"""Tiny models, saved so that they load through each library's real loader."""
 
 import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
 
 TOWER = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
 VISION = TOWER | {"image_size": 32, "patch_size": 8}
+LLM_WORDS = ["worn", "pale", "rough", "narrow", "woven", "soft", "ridged", "matte", "rim"]
 
 
-def open_clip_model(folder, **changes):
+def open_clip_model(folder: Path, **changes: Any) -> str:
     import open_clip
 
     config = {
@@ -25,7 +29,7 @@ def open_clip_model(folder, **changes):
     return f"open_clip:{folder}"
 
 
-def open_clip_timm(folder):
+def open_clip_timm(folder: Path) -> str:
     """A timm image tower and a bidirectional text tower, as open_clip's SigLIP has."""
     vision = {"timm_model_name": "test_vit", "image_size": 160, "timm_pool": "avg", "timm_proj": "linear"}
     text = {
@@ -40,7 +44,7 @@ def open_clip_timm(folder):
     return open_clip_model(folder, custom_text=True, vision_cfg=vision, text_cfg=text)
 
 
-def _tokenizer():
+def _tokenizer() -> Any:
     import open_clip
     import transformers
 
@@ -50,13 +54,13 @@ def _tokenizer():
     return transformers.CLIPTokenizer(vocab=vocabulary, merges=list(simple.bpe_ranks))
 
 
-def _saved(folder, model, processor):
+def _saved(folder: Path, model: Any, processor: Any) -> str:
     for part in (model, processor, _tokenizer()):
         part.save_pretrained(folder)
     return f"hf:{folder}"
 
 
-def hf_clip(folder):
+def hf_clip(folder: Path) -> str:
     import transformers
 
     torch.manual_seed(0)
@@ -67,7 +71,7 @@ def hf_clip(folder):
     return _saved(folder, transformers.CLIPModel(config), processor)
 
 
-def hf_siglip(folder):
+def hf_siglip(folder: Path) -> str:
     import transformers
 
     torch.manual_seed(0)
@@ -78,4 +82,38 @@ def hf_siglip(folder):
     return _saved(folder, model, transformers.SiglipImageProcessor(size={"height": 32, "width": 32}))
 
 
-BUILDERS = {"open_clip": open_clip_model, "open_clip_timm": open_clip_timm, "hf_clip": hf_clip, "hf_siglip": hf_siglip}
+def llm(folder: Path) -> str:
+    """A chat model that counts through `LLM_WORDS` to a full stop, and strays more as the temperature rises.
+
+    Each word's successor leads by so much that, at a low temperature, any device and precision give the same text.
+    """
+    import tokenizers
+    import transformers
+
+    vocabulary = ["<unk>", *LLM_WORDS, ".", "<end>"]
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: n for n, word in enumerate(vocabulary)}, "<unk>"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, unk_token="<unk>", eos_token="<end>")
+    tokenizer.chat_template = "{{ messages[0]['content'] }} : "
+    torch.manual_seed(0)
+    width = 128
+    config = transformers.LlamaConfig(
+        **TOWER | {"hidden_size": width},
+        vocab_size=len(vocabulary),
+        bos_token_id=None,
+        eos_token_id=len(vocabulary) - 1,
+    )
+    model = transformers.LlamaForCausalLM(config).requires_grad_(False)
+    embeddings = model.model.embed_tokens.weight.normal_()
+    model.lm_head.weight.copy_(embeddings.roll(1, 0) * 5 / width)
+    for part in (model, tokenizer):
+        part.save_pretrained(folder)
+    return str(folder)
+
+
+BUILDERS: dict[str, Callable[[Path], str]] = {
+    "open_clip": open_clip_model,
+    "open_clip_timm": open_clip_timm,
+    "hf_clip": hf_clip,
+    "hf_siglip": hf_siglip,
+}

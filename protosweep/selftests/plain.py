@@ -1,11 +1,17 @@
 """Slow and obvious versions of the fast paths. Tests check against them, and benchmarks time them."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
-from torch.nn.functional import normalize
+from torch import Tensor
+
+from protosweep.numerics.bank import PrototypeBank, Transport
+
+Solver = Callable[[Tensor, float, int], Tensor]
 
 
-def sinkhorn(cost, eps, iterations):
+def sinkhorn(cost: Tensor, eps: float, iterations: int) -> Tensor:
     """cost [row, slot]."""
     kernel = torch.exp(-cost.double() / eps)
     rows = torch.full((len(cost),), 1 / len(cost), dtype=torch.double, device=cost.device)
@@ -15,7 +21,7 @@ def sinkhorn(cost, eps, iterations):
     return rows[:, None] * kernel * slots
 
 
-def local_aware_plan(features, prototypes, transport, solve=sinkhorn):
+def local_aware_plan(features: Tensor, prototypes: Tensor, transport: Transport, solve: Solver = sinkhorn) -> Tensor:
     q = (features @ prototypes.T).softmax(1).double()
     similarity = (features @ features.T).fill_diagonal_(0).double()
     plan = solve(-q.log(), transport.eps, transport.iterations)
@@ -28,7 +34,9 @@ def local_aware_plan(features, prototypes, transport, solve=sinkhorn):
 
 
 @torch.no_grad()
-def assign(bank, features, labels, transport, solve=sinkhorn):
+def assign(
+    bank: PrototypeBank, features: Tensor, labels: Tensor, transport: Transport, solve: Solver = sinkhorn
+) -> Tensor:
     """One problem at a time."""
     assigned = torch.zeros_like(labels)
     for primitive in labels.unique().tolist():
@@ -42,38 +50,14 @@ def assign(bank, features, labels, transport, solve=sinkhorn):
     return assigned
 
 
-def updated_prototypes(bank, features, assigned, mu, gamma):
-    flat = bank.prototypes.flatten(0, 1).clone()
-    for slot in assigned.unique().tolist():
-        mean = normalize(features[assigned == slot].mean(0), dim=0)
-        flat[slot] = normalize(mu * flat[slot] + (1 - mu) * (mean + gamma * bank.anchors.flatten(0, 1)[slot]), dim=0)
-    return flat.view_as(bank.prototypes)
-
-
-def hsic(x, y):
-    """Song et al.'s unbiased estimator, normalised."""
-    n = len(x)
-
-    def kernel(rows):
-        squared = (rows[:, None] - rows[None]).square().sum(2)
-        median = squared.detach()[torch.ones(n, n, dtype=torch.bool).triu(1)].median()
-        return torch.exp(-squared / (2 * median)) * (1 - torch.eye(n))
-
-    def estimate(k, m):
-        return (torch.trace(k @ m) + k.sum() * m.sum() / ((n - 1) * (n - 2)) - 2 * (k @ m).sum() / (n - 2)) / (
-            n * (n - 3)
-        )
-
-    k, m = kernel(x), kernel(y)
-    return (estimate(k, m) / (estimate(k, k) * estimate(m, m)).sqrt()).clamp(min=0)
-
-
-def evaluate(scores, truth, seen, allowed, exact=False):
+def evaluate(
+    scores: np.ndarray, truth: np.ndarray, seen: np.ndarray, allowed: np.ndarray | bool, exact: bool = False
+) -> dict[str, float]:
     """Add each bias to the whole score matrix [image, pair], and take the best pair."""
     scores = np.where(allowed, scores.astype(np.float64), -np.inf)
     novel = ~seen[truth]
 
-    def right(bias):
+    def right(bias: float) -> np.ndarray:
         return (scores + bias * ~seen).argmax(1) == truth
 
     if exact:
@@ -88,7 +72,7 @@ def evaluate(scores, truth, seen, allowed, exact=False):
     return {name: 100 * value for name, value in found.items()}
 
 
-def upper_class_scores(images, prompts, scale):
+def upper_class_scores(images: Tensor, prompts: Tensor, scale: float) -> Tensor:
     """CGBC's default rule, a class at a time."""
     columns = []
     for own in prompts:

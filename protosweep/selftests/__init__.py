@@ -1,0 +1,1 @@
+"""`protosweep selftest`: checks of each device path against its CPU result, and the GPU benchmarks."""

@@ -1,0 +1,1 @@
+"""The benchmarks whose targets are for a GPU. Each times a plain baseline in the same run."""

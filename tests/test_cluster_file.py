@@ -1,0 +1,85 @@
+"""`ray_cluster.yaml` against Ray's own code and EC2's schema, and what the platform assumes of its libraries."""
+
+import importlib.metadata
+import re
+import subprocess
+import tomllib
+
+import botocore.session
+import pytest
+import yaml
+from botocore.validate import validate_parameters
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from ray.autoscaler._private.util import prepare_config, validate_config
+
+import protosweep
+from protosweep.ledger import Ledger
+from protosweep.platform import experiments, ray_internals, tracking
+from tests import support
+
+PROJECT = tomllib.loads((support.REPOSITORY / "pyproject.toml").read_text())["project"]
+
+
+@pytest.fixture(scope="module")
+def config():
+    """With Ray's defaults filled in, as `ray up` sees it."""
+    return prepare_config(yaml.safe_load((support.REPOSITORY / "ray_cluster.yaml").read_text()))
+
+
+def test_ray_and_ec2_accept_every_key(config):
+    validate_config(config)
+    request = botocore.session.get_session().get_service_model("ec2").operation_model("RunInstances").input_shape
+    for kind in config["available_node_types"].values():
+        node = dict(kind["node_config"])
+        (subnet,) = node.pop("SubnetIds")  # Ray picks one
+        validate_parameters(node | {"SubnetId": subnet, "MinCount": 1, "MaxCount": 1}, request)
+        assert node["ImageId"].startswith("ami-")
+
+
+@pytest.mark.parametrize("role", ["head", "worker"])
+def test_every_node_installs_the_same_versions_and_raises_its_file_limit(config, role):
+    from ray.scripts.scripts import start
+
+    setup, (*_, starting) = config[f"{role}_setup_commands"], config[f"{role}_start_ray_commands"]
+    for command in [*setup, starting]:
+        subprocess.run(["bash", "-n", "-c", command], check=True)
+    installs = re.findall(r"\S*(?: )?pip install [^&]*", " && ".join(setup))
+    assert [install.split()[0] for install in installs] == ["~/uv/bin/pip", "~/uv/bin/uv"]
+    assert "uv==" in installs[0] and "--constraint constraints.txt" in installs[1] and "aws" in installs[1]
+    assert re.search(r"--python 3\.11\.\d+ ", " ".join(setup))
+    assert starting.startswith("ulimit -n 65536; ray start")
+    assert set(re.findall(r"--[\w-]+", starting)) <= {flag for option in start.params for flag in option.opts}
+
+
+def test_the_constraints_pin_every_dependency_and_name_no_address():
+    lines = [line for line in (support.REPOSITORY / "constraints.txt").read_text().splitlines() if line[0] != "#"]
+    assert all(re.fullmatch(r"[\w.-]+==[\w.]+", line) for line in lines)
+    pinned = dict(line.split("==") for line in lines)
+    extras = PROJECT["optional-dependencies"]
+    for wanted in map(Requirement, PROJECT["dependencies"] + extras["vllm"] + extras["aws"]):
+        assert pinned[canonicalize_name(wanted.name)] in wanted.specifier
+
+
+def test_rays_private_parts_are_there_in_the_one_minor_version_that_is_allowed(private_ray):
+    assert ray_internals.autoscaled_groups() == []
+    with pytest.raises(AttributeError, match="no switch"):
+        ray_internals.override_constants(RAY_ENABLE_UV_RUN_RUNTIME_ENV=False, RENAMED=False)
+    (ray,) = [wanted for wanted in map(Requirement, PROJECT["dependencies"]) if wanted.name == "ray"]
+    major, minor, _ = importlib.metadata.version("ray").split(".")
+    assert f"{major}.{int(minor) + 1}.0" not in ray.specifier
+    users = [path.name for path in support.REPOSITORY.glob("protosweep/**/*.py") if "ray._private" in path.read_text()]
+    assert users == ["ray_internals.py"]
+
+
+@pytest.mark.parametrize(("folder", "path"), [("", "/Shared/protosweep-mine"), ("/Users/me/", "/Users/me/mine")])
+def test_databricks_gets_an_absolute_experiment_path(ray_home, monkeypatch, folder, path):
+    """A local MLflow store stands in for the workspace."""
+    client = tracking.MlflowClient(tracking.tracking_uri(ray_home))
+    for module in (tracking, experiments):
+        monkeypatch.setattr(module, "MlflowClient", lambda _uri: client)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks://profile")
+    monkeypatch.setenv(tracking.DATABRICKS_FOLDER, folder)
+    assert client.get_experiment(tracking.Mirror(Ledger(ray_home, "mine")).experiment).name == path
+    with pytest.raises(protosweep.InputError, match="no finished run of 'mine'"):
+        protosweep.sigma("mlflow:mine", "baseline")
