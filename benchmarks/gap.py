@@ -14,12 +14,12 @@ from torch.nn.functional import normalize
 
 from protosweep.numerics import gap
 from protosweep.numerics.kmeans import squared_distances
-from protosweep.planning import Plan
-from protosweep.reports.diagnostics import agreement
 from protosweep.selftests.benchmarks.common import arguments, seconds
 from protosweep.spec import load_spec
 from protosweep.store import Store
-from protosweep.trainables.czsl.anchors import embed_descriptions
+from protosweep.sweeps.plan import Plan
+from protosweep.trainables.compositional.lgpro.anchors import embed_descriptions
+from protosweep.trainables.compositional.lgpro.report import agreement
 
 options = arguments(__doc__, looped=4, spec="", references="10,30,100,300,1000", box="axis", seeds=3)
 
@@ -60,9 +60,7 @@ def speed():
 def stability():
     plan = Plan(load_spec(options.spec), Store())
     settings = plan.main.settings
-    points = torch.stack(
-        embed_descriptions(settings.texts(0, plan.workspace), plan.workspace.encoder(settings.backbone))
-    )
+    points = torch.stack(embed_descriptions(plan.main.inputs.texts(0), plan.workspace.encoder(settings.backbone)))
     for references in map(int, options.references.split(",")):
         found = [budgets(points, references, seed) for seed in range(options.seeds)]
         tau, _, equal, near = agreement(list(itertools.combinations(found, 2)))

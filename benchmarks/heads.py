@@ -7,10 +7,10 @@ from pathlib import Path
 import torch
 
 import protosweep
-from protosweep.planning import Plan
 from protosweep.selftests.benchmarks.common import arguments
 from protosweep.spec import load_spec
 from protosweep.store import Store
+from protosweep.sweeps.plan import Plan
 
 options = arguments(__doc__, spec="spec.yaml", seeds=3)
 with tempfile.TemporaryDirectory() as scratch:

@@ -5,9 +5,7 @@ from pathlib import Path
 
 from protosweep import spec
 from protosweep.search_spaces.space import Range
-from protosweep.trainables.classify.settings import ClassifySettings
-from protosweep.trainables.czsl.settings import LGProSettings
-from protosweep.trainables.methods import CLASSIFICATION, COMPOSITIONAL
+from protosweep.trainables.core import registry
 
 INTRO = """# The spec
 
@@ -32,7 +30,8 @@ resources: {cpu: 4, gpu: 0.25}
 - **Paths** are looked for beside the spec, then in the working directory, then in the home's `data/`.
 - **Arms and baselines** start from `params`. A setting that a method does not use is dropped, and the sweep says so.
 - **`run`** ignores the space: a searched setting has its default, or its first value if the method has no defaults.
-- **Secrets** belong in the environment. A key such as `api_key` is refused, because specs are recorded.
+- **Secrets** belong in the environment. A key such as `api_key`, or an address with a password or a token in it, is
+  refused, because specs are recorded.
 - Backbones and text banks are described in [models.md](models.md), and limits in [data.md](data.md#limits).
 """
 SECTIONS = {
@@ -43,8 +42,6 @@ SECTIONS = {
     "`compare`": spec.Compare,
     "`resources`": spec.Resources,
     "`describe`": spec.Describe,
-    f"`params` of {', '.join(COMPOSITIONAL)}": LGProSettings,
-    f"`params` of {', '.join(CLASSIFICATION)}": ClassifySettings,
 }
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤"}
 
@@ -61,19 +58,35 @@ def values(schema):
     return " ".join([kind, *bounds])
 
 
+def cells(key, schema):
+    default = schema.get("default")
+    hidden = default in (None, "", []) or isinstance(default, dict)
+    shown = "" if hidden else "`" + json.dumps(default).strip('"') + "`"
+    return f"`{key}`", values(schema), shown, schema["description"]
+
+
+def table(title, header, rows):
+    return [f"## {title}\n", *(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows]), ""]
+
+
+def method_rows(kind):
+    """A row for each setting, with the methods that have it."""
+    methods = {}
+    for name, own_kind, reference in registry.METHODS:
+        if own_kind == kind:
+            for key, schema in registry.imported(reference).Settings.model_json_schema()["properties"].items():
+                methods.setdefault(cells(key, schema), []).append(name)
+    everyone = registry.built_in_names(kind)
+    return [(*row, "all" if names == everyone else ", ".join(names)) for row, names in methods.items()]
+
+
 def reference():
-    lines = [INTRO]
+    lines, header = [INTRO], ["key", "values", "default", "meaning"]
     for title, model in SECTIONS.items():
-        lines += [f"## {title}\n", "| key | values | default | meaning |", "|---|---|---|---|"]
-        for key, schema in model.model_json_schema()["properties"].items():
-            default = schema.get("default")
-            shown = (
-                ""
-                if default in (None, "", []) or isinstance(default, dict)
-                else f"`{json.dumps(default).strip(chr(34))}`"
-            )
-            lines.append(f"| `{key}` | {values(schema)} | {shown} | {schema['description']} |")
-        lines.append("")
+        lines += table(title, header, [cells(*item) for item in model.model_json_schema()["properties"].items()])
+    for kind in ("compositional", "classes"):
+        title = f"`params` of {', '.join(registry.built_in_names(kind))}"
+        lines += table(title, [*header, "methods"], method_rows(kind))
     return "\n".join(lines)
 
 

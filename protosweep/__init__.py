@@ -21,6 +21,7 @@ from protosweep.api import (
     verify,
 )
 from protosweep.errors import InputError, Interrupted, WorkError
+from protosweep.released import forward_moved_modules
 from protosweep.selftests.report import selftest
 
 __all__ = [
@@ -47,3 +48,5 @@ __all__ = [
     "sync",
     "verify",
 ]
+
+forward_moved_modules()

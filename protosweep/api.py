@@ -4,27 +4,25 @@ A spec is a file, a packaged study's name or a mapping, and overrides are `key=v
 Heavy libraries are imported by the operation that needs them.
 """
 
-import signal
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing, redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from protosweep.errors import InputError, WorkError, first_line, listing, unknown
-from protosweep.ledger import Ledger, Run, sweep_names
-from protosweep.progress import say
 from protosweep.store import Record, Store
+from protosweep.store.sweep_record import Run, SweepRecord, sweep_names
 
 if TYPE_CHECKING:
     from protosweep.bundle.verify import Verification
     from protosweep.data.check import Findings
-    from protosweep.forecast import Forecast
-    from protosweep.planning import Plan
     from protosweep.reports.results import SweepResults
     from protosweep.reports.sigma import SigmaTable
+    from protosweep.sweeps.estimate import Forecast
+    from protosweep.sweeps.plan import Plan
 
 Place = str | Path
 SpecSource = Place | Mapping[str, Any]
@@ -52,22 +50,22 @@ def _path(place: Place) -> Path:
 
 
 def _plan(spec: SpecSource, overrides: Sequence[str], home: Place | None, download: bool = True) -> "Plan":
-    from protosweep.planning import Plan
     from protosweep.spec import load_spec
+    from protosweep.sweeps.plan import Plan
 
     return Plan(load_spec(spec, overrides), Store(home), download)
 
 
 def _listed(run: Run) -> dict[str, Any]:
-    entry = run.entry
+    configuration = run.configuration
     return {
         "id": run.id,
-        "label": entry.label,
-        "dataset": entry.dataset,
-        "method": entry.method,
-        "params": entry.values | entry.params,
+        "label": configuration.label,
+        "dataset": configuration.dataset,
+        "method": configuration.method,
+        "params": configuration.values | configuration.params,
         "seed": run.seed,
-        "phase": entry.phase,
+        "phase": configuration.phase,
         "state": run.state,
         "metrics": run.metrics,
         "epochs": len(run.record.history) if run.record else 0,
@@ -76,33 +74,33 @@ def _listed(run: Run) -> dict[str, Any]:
 
 
 def _result(results: "SweepResults", trained: int = 0) -> SweepResult:
-    ledger = results.ledger
+    record = results.sweep
     winner = results.ranked[0].values if results.ranked else None
     runs = [_listed(run) for run in results.all_runs]
     return SweepResult(
-        ledger.name, results.table, ledger.folder / "report" / "report.html", runs, winner, results.finished, trained
+        record.name, results.table, record.folder / "report" / "report.html", runs, winner, results.finished, trained
     )
 
 
 def sweep(spec: SpecSource, *overrides: str, home: Place | None = None, restart: bool = False) -> SweepResult:
     """Run or resume a sweep. Failed runs do not raise: see the result's `failed`."""
     planned = _plan(spec, overrides, home)
-    planned.check_inputs(download=False)
-    from protosweep.platform.driver import Driver
+    planned.check_local()
+    from protosweep.platform.driver import driver_for
 
-    return _result(*Driver(planned).run(restart))
+    return _result(*driver_for(planned).run(restart))
 
 
 def retry(name: str, *run_ids: str, home: Place | None = None) -> SweepResult:
     """Run a sweep's failed runs again, and nothing else."""
-    from protosweep.planning import Plan
-    from protosweep.platform.driver import Driver
+    from protosweep.platform.driver import driver_for
     from protosweep.spec import load_spec
+    from protosweep.sweeps.plan import Plan
 
-    ledger = Ledger.existing(Store(home), name)
-    spec = load_spec(ledger.spec)
-    spec.folders[:0] = map(Path, ledger.head["folders"])
-    return _result(*Driver(Plan(spec, ledger.store)).run(retry=run_ids))
+    record = SweepRecord.existing(Store(home), name)
+    spec = load_spec(record.spec.as_written())
+    spec.folders[:0] = record.manifest.folders
+    return _result(*driver_for(Plan(spec, record.store)).retry(run_ids))
 
 
 def demo(*overrides: str, home: Place | None = None, restart: bool = False) -> SweepResult:
@@ -116,7 +114,7 @@ def demo(*overrides: str, home: Place | None = None, restart: bool = False) -> S
 
 def plan(spec: SpecSource, *overrides: str, home: Place | None = None) -> "Forecast":
     """Validate, and count runs, cache hits and LLM calls. Nothing is trained or downloaded."""
-    from protosweep.forecast import forecast
+    from protosweep.sweeps.estimate import forecast
 
     return forecast(_plan(spec, overrides, home, download=False))
 
@@ -130,33 +128,11 @@ def run(
     home: Place | None = None,
 ) -> Record:
     """One run in this process, without Ray. With `test`, its `metrics` hold the test figures too."""
-    from protosweep.devices import gpu_problem
-    from protosweep.language.generate import fill_here
-    from protosweep.trainables import runner
+    from protosweep.sweeps.single_run import run_one
 
     planned = _plan(spec, overrides, home)
-    chosen = planned.single(arm)
     with redirect_stdout(sys.stderr):
-        if planned.spec.resources.gpu and (problem := gpu_problem()):
-            say(f"Note: the spec asks for a GPU, and this run uses the CPU: {problem}")
-            planned.workspace.gpu = False
-        for check in chosen.settings.sources(planned.workspace).values():
-            check()
-        planned.prove_backbone(chosen)
-        if job := chosen.settings.text_job(seed, planned.workspace):
-            options = planned.spec.describe
-            gpu = 1 if options.gpu is None else options.gpu
-            gpu = gpu if planned.workspace.device == "cuda" else 0
-            fill_here(job, planned.store, options.options, options.endpoint, gpu, options.batch)
-        wanted = planned.job(chosen, seed, test)
-        if not wanted.is_met_by(planned.store.record(wanted.id)):
-            runner.warm(chosen.settings, seed, test, planned.workspace)
-        with runner.stop_on_signals(planned.workspace, signal.SIGINT, signal.SIGTERM):
-            record = runner.run(wanted, planned.workspace)
-    if not wanted.is_met_by(record):
-        raise WorkError(f"run {record.id} failed:\n{record.error}")
-    sealed = (record.test_metrics or {}) if test else {}
-    return replace(record, params=wanted.params, metrics=record.metrics | sealed, test_metrics=sealed or None)
+        return run_one(planned, arm, seed, test)
 
 
 def describe(
@@ -167,8 +143,9 @@ def describe(
     import_from: Place | None = None,
 ) -> list[dict[str, Any]]:
     """Fill the spec's text banks, and give each one's path, token counts and cost."""
-    from protosweep.platform.cluster import Cluster
-    from protosweep.platform.describe import describe as describe_on
+    from protosweep.language.bank import TextBank
+    from protosweep.platform.ray.cluster import Cluster
+    from protosweep.platform.ray.describe import describe as describe_on
 
     planned = _plan(spec, overrides, home)
     store, options = planned.store, planned.spec.describe
@@ -178,6 +155,11 @@ def describe(
         raise InputError("this spec asks no LLM for text, so it has no text bank to fill")
     if (import_from or export_to) and len(banks) > 1:
         raise InputError(f"this spec has {len(banks)} text banks: choose one with an override, such as temperature=0.8")
+    if export_to and _path(export_to).exists():
+        try:
+            TextBank.read(_path(export_to))
+        except InputError:
+            raise InputError(f"{export_to} exists and is not a text bank: choose another name") from None
     if import_from:
         next(iter(banks.values())).adopt(_path(import_from), store)
     with closing(Cluster(store)) as cluster:
@@ -186,7 +168,8 @@ def describe(
     for path, job in banks.items():
         bank = job.bank(store)
         if export_to:
-            bank.write(path := _path(export_to))
+            path = _path(export_to)
+            bank.write(path)
         found.append({"path": str(path), **job.source(), **bank.usage(), "cost": bank.cost(options.prices)})
     return found
 
@@ -195,13 +178,15 @@ def status(name: str | None = None, *, home: Place | None = None) -> dict[str, A
     """The runs of one sweep, or of all."""
     store = Store(home)
     sweeps, runs = [], []
-    for ledger in [Ledger.existing(store, name)] if name else [Ledger(store, one) for one in sweep_names(store)]:
-        own = [_listed(one) | {"sweep": ledger.name} for one in ledger.all_runs()] if ledger.head else []
+    for record in (
+        [SweepRecord.existing(store, name)] if name else [SweepRecord(store, one) for one in sweep_names(store)]
+    ):
+        own = [_listed(one) | {"sweep": record.name} for one in record.all_runs()] if record.stored_manifest else []
         counts = Counter(one["state"] for one in own)
-        entered = sum(len(entry.runs) for entry in ledger.phase("search", "confirm", "compare"))
+        entered = sum(len(configuration.runs) for configuration in record.phase("search", "confirm", "compare"))
         states = {state: counts[state] for state in ("done", "running", "failed", "pruned")}
         sweeps.append(
-            {"name": ledger.name, "driver_running": ledger.is_running, **states, "waiting": entered - len(own)}
+            {"name": record.name, "driver_running": record.is_running, **states, "waiting": entered - len(own)}
         )
         runs += own
     return {"sweeps": sweeps, "runs": runs}
@@ -210,23 +195,27 @@ def status(name: str | None = None, *, home: Place | None = None) -> dict[str, A
 def report(name: str, *, home: Place | None = None) -> SweepResult:
     """Write a sweep's report again from the store."""
     from protosweep.reports.write import write_report
+    from protosweep.sweeps.results import results_of
 
-    return _result(write_report(Ledger.existing(Store(home), name)))
+    results = results_of(SweepRecord.existing(Store(home), name))
+    write_report(results)
+    return _result(results)
 
 
 def sync(name: str | None = None, *, home: Place | None = None) -> list[str]:
     """Bring MLflow up to date with the store. Sweeps that are running keep their own mirror, and are left alone."""
-    from protosweep.platform.tracking import Mirror, without_secrets
+    from protosweep.platform.mlflow.client import without_secrets
+    from protosweep.platform.mlflow.mirror import Mirror
 
     store = Store(home)
-    ledgers = [Ledger.existing(store, one) for one in ([name] if name else sweep_names(store))]
-    idle = [ledger for ledger in ledgers if not ledger.is_running]
-    for ledger in idle:
+    records = [SweepRecord.existing(store, one) for one in ([name] if name else sweep_names(store))]
+    idle = [record for record in records if not record.is_running]
+    for record in idle:
         try:
-            Mirror(ledger).sync_all(live=False)
+            Mirror(record).sync_all(live=False)
         except Exception as error:  # of MLflow, its database or the network
             raise WorkError(f"cannot write to MLflow: {without_secrets(first_line(error))}") from None
-    return [ledger.name for ledger in idle]
+    return [record.name for record in idle]
 
 
 def sigma(
@@ -241,17 +230,17 @@ def sigma(
     home: Place | None = None,
 ) -> "SigmaTable":
     """The σ table of a results file, or of the MLflow experiment `mlflow:NAME`."""
-    from protosweep.reports.results_file import read_results, results_table
+    from protosweep.reports.cells import results_table
+    from protosweep.reports.results_file import read_results
 
-    ignored: list[str] = []
     if str(results).startswith("mlflow:"):
-        from protosweep.platform.experiments import read_experiment
-        from protosweep.platform.tracking import tracking_uri
+        from protosweep.platform.mlflow.client import tracking_uri
+        from protosweep.platform.mlflow.experiments import read_experiment
 
-        rows, names = read_experiment(tracking_uri(Store(home)), str(results)[7:], metrics, method_key, seed_key)
+        found = read_experiment(tracking_uri(Store(home)), str(results)[7:], metrics, method_key, seed_key)
     else:
-        rows, names, ignored = read_results(_path(results), metrics)
-    return results_table(rows, names, baseline, minimize, maximize, ignored)
+        found = read_results(_path(results), metrics, method_key, seed_key)
+    return results_table(found, baseline, minimize, maximize)
 
 
 def score(
@@ -263,7 +252,7 @@ def score(
     exact: bool = False,
 ) -> dict[str, float]:
     """Seen, unseen, HM and AUC, in percent, of a .npy array shaped [image, attribute, object]."""
-    from protosweep.scoring import score_file
+    from protosweep.trainables.compositional.score_file import score_file
 
     return score_file(_path(data), _path(scores), split, world, exact)
 
@@ -281,8 +270,8 @@ def predict(
 ) -> list[dict[str, Any]]:
     """The best guesses for files and folders. `run` is a run id or its start, or a sweep's name for its winner."""
     from protosweep.data.images import images_under
-    from protosweep.trainables.saved import Query, Saved
-    from protosweep.trainables.workspace import Workspace
+    from protosweep.trainables.core.saved import Query, Saved
+    from protosweep.trainables.core.workspace import Workspace
 
     store, folders = Store(home), [Path.cwd()]
     paths = images_under(map(_path, images))
@@ -291,13 +280,17 @@ def predict(
     if run in sweep_names(store):
         from protosweep.reports.results import SweepResults
 
-        results = SweepResults(Ledger.existing(store, run))
-        if results.ledger.phase("compare"):
-            firsts = listing(f"{next(iter(entry.runs.values()))} ({entry.label})" for entry in results.final)
+        results = SweepResults(SweepRecord.existing(store, run))
+        if results.sweep.phase("compare"):
+            firsts = listing(
+                f"{next(iter(configuration.runs.values()))} ({configuration.label})" for configuration in results.final
+            )
             raise InputError(f"'{run}' is a comparison, which picks no winner: name a run, such as {firsts}")
-        entries = [entry for entry in results.complete(results.final) if not entry.baseline] or results.ranked
-        found = [next(iter(entry.runs.values())) for entry in entries[:1]]
-        folders += map(Path, results.ledger.head["folders"])
+        configurations = [
+            configuration for configuration in results.complete(results.final) if not configuration.baseline
+        ] or results.ranked
+        found = [next(iter(configuration.runs.values())) for configuration in configurations[:1]]
+        folders += results.sweep.manifest.folders
     else:
         found = store.run_ids(run)
     if len(found) != 1:
@@ -306,16 +299,16 @@ def predict(
             if found
             else unknown("run, or sweep with a result,", run, sweep_names(store) or ["(none)"])
         )
-    saved = Saved.load(store.run_folder(found[0]), folders, backbone)
+    saved = Saved.load(store.run_folder(found[0]), folders, {"backbone": backbone})
     guesses = saved.predict(paths, Query(top, attrs, objs, explain), Workspace(store))
     return [{"image": str(path), "predictions": own} for path, own in zip(paths, guesses, strict=True)]
 
 
-def export(name: str, to: Place | None = None, *, home: Place | None = None) -> Path:
-    """Write a sweep's bundle, by default to NAME.zip."""
+def export(name: str, to: Place | None = None, *, force: bool = False, home: Place | None = None) -> Path:
+    """Write a sweep's bundle, by default to NAME.zip. Only with `force` does it replace a file that is no bundle."""
     from protosweep.bundle.export import export as write_bundle
 
-    return write_bundle(Ledger.existing(Store(home), name), _path(to or f"{name}.zip"))
+    return write_bundle(SweepRecord.existing(Store(home), name), _path(to or f"{name}.zip"), force)
 
 
 def verify(

@@ -25,6 +25,12 @@ for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "OPENAI_BASE_URL", "OPENAI_AP
     os.environ.pop(name, None)
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "private_ray" in item.fixturenames or "nodes" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def empty_mirror(tmp_path_factory):
     return support.empty_mirror(tmp_path_factory.mktemp("mirror"))
@@ -44,7 +50,7 @@ def store(home):
 
 @pytest.fixture(scope="session")
 def private_ray(tmp_path_factory):
-    from protosweep.platform.cluster import Cluster
+    from protosweep.platform.ray.cluster import Cluster
 
     with closing(Cluster(Store(tmp_path_factory.mktemp("ray")))) as cluster:
         cluster.connect()
@@ -52,10 +58,30 @@ def private_ray(tmp_path_factory):
 
 
 @pytest.fixture
-def ray_home(private_ray, store, empty_mirror):
-    """A home for sweeps in this process, on one Ray that all such tests share."""
+def mirrored(store, empty_mirror):
+    """A home whose MLflow tables exist already."""
     shutil.copy(empty_mirror, store.home)
     return store
+
+
+@pytest.fixture
+def ray_home(private_ray, mirrored):
+    """A home for sweeps on one Ray that all such tests share."""
+    return mirrored
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Sweeps run in this process, with no Ray. MLflow hears of them only from `sync`."""
+    from protosweep.platform.optuna.journal import Journal
+    from protosweep.platform.optuna.sampler import OptunaSampler
+    from protosweep.sweeps.executor import InProcessExecutor
+    from protosweep.sweeps.sweep import Sweep
+
+    def driver_for(plan):
+        return Sweep(plan, InProcessExecutor(plan), OptunaSampler, [Journal])
+
+    monkeypatch.setattr("protosweep.platform.driver.driver_for", driver_for)
 
 
 @pytest.fixture(scope="session")

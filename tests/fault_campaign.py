@@ -18,11 +18,10 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
-import optuna
 import psutil
 
 import protosweep
-from protosweep.platform.cluster import environment
+from protosweep.platform.ray.cluster import environment
 from protosweep.store import Store
 from tests import servers, support
 from tests.mock_llm import MockLLM
@@ -97,8 +96,7 @@ class Sweep:
         assert Counter(run.info.status for run in support.mlflow_runs(mlflow or self.home, "walk")[1]) == {
             "FINISHED": 16
         }
-        backend = optuna.storages.journal.JournalFileBackend(str(self.home / "sweeps/walk/optuna.journal"))
-        trials = optuna.load_study(study_name="walk", storage=optuna.storages.JournalStorage(backend)).trials
+        trials = support.study(self.home, "walk").trials
         assert [(trial.params["x"], trial.state.name) for trial in trials] == [(x, "COMPLETE") for x in XS]
         support.wait_until(lambda: not servers.marked(TAG, str(self.folder)), 30)
 

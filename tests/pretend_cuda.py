@@ -11,7 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from protosweep.backbones.source import load
+from protosweep.backbones.loading import load
 
 CARD = torch.device("cuda", 0)
 CPU_GENERATOR = torch.Generator

@@ -14,9 +14,9 @@ from pathlib import Path
 import httpx
 import psutil
 
-from protosweep.devices import LOGICAL_GPUS
-from protosweep.platform import reaper
-from protosweep.platform.tracking import OFFLINE
+from protosweep.platform.mlflow.client import OFFLINE
+from protosweep.platform.ray import reaper
+from protosweep.system.devices import LOGICAL_GPUS
 from tests import support
 
 RAY = str(Path(sys.executable).with_name("ray"))

@@ -4,10 +4,11 @@ import math
 import random
 
 from protosweep import spec
-from protosweep.platform.search import Search
+from protosweep.platform.optuna.sampler import OptunaSampler
 from protosweep.reports.sigma import Cell, sigma_table
 from protosweep.search_spaces.space import Range
-from protosweep.trainables.runner import Floor
+from protosweep.sweeps.search import Search
+from protosweep.trainables.core.runner import Floor
 
 SPACE = {"x": Range(low=0.01, high=2, log=True), "k": [3, 5, 7, 10]}
 EPOCHS = 12
@@ -39,7 +40,8 @@ def noisy_search(repeat, seeds, race, prune=False, trials=30):
         final = 30 - loss_of(values) + draw.gauss(0, 1)
         return [final * (1 - 0.5 ** (epoch + 1)) + draw.gauss(0, 0.3) for epoch in range(EPOCHS - 1)] + [final]
 
-    search = Search(SPACE, spec.Search(seeds=list(range(seeds)), race=race, prune=prune, sampler_seed=repeat), trials)
+    options = spec.Search(seeds=list(range(seeds)), race=race, prune=prune, sampler_seed=repeat)
+    search = Search(SPACE, options, trials, OptunaSampler)
     epochs = drive(search, curve_of)
     return loss_of(search.best.values), epochs
 
@@ -47,7 +49,7 @@ def noisy_search(repeat, seeds, race, prune=False, trials=30):
 def equal_arms(repeat, trials=20):
     """The verdict on fresh seeds, the verdict on the search's own seeds, and whether the best run looks 2 sd better."""
     draw = random.Random(repeat)
-    search = Search(SPACE, spec.Search(sampler_seed=repeat), trials)
+    search = Search(SPACE, spec.Search(sampler_seed=repeat), trials, OptunaSampler)
     drive(search, lambda _values, _seed: [draw.gauss(0, 1)])
 
     def verdict(winner):

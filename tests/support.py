@@ -1,5 +1,6 @@
 """Helpers that several test files use."""
 
+import itertools
 import json
 import os
 import socket
@@ -16,12 +17,13 @@ import yaml
 from PIL import Image
 
 from protosweep.data.readers import METADATA, PAIR_FOLDER
-from protosweep.environment import usable_cores
-from protosweep.errors import InputError
-from protosweep.hub import model_folder
+from protosweep.errors import InputError, Interrupted
 from protosweep.language.generate import Recipe, Subject, TextJob
-from protosweep.planning import Plan
 from protosweep.spec import load_spec
+from protosweep.sweeps.plan import Plan
+from protosweep.system.environment import usable_cores
+from protosweep.system.hub import model_folder
+from protosweep.trainables.core import runner
 
 REPOSITORY = Path(__file__).parents[1]
 SIGLIP = "google/siglip-base-patch16-224"
@@ -89,12 +91,12 @@ def picture(path, seed=0, colour=(128, 128, 128)):
     return path
 
 
-def class_folders(root, count=6):
+def class_folders(root, count=6, first_seed=0):
     for label, (name, colour) in enumerate(
         {"red_fox": (200, 60, 40), "frog": (50, 180, 60), "jay": (50, 70, 200)}.items()
     ):
         for index in range(count):
-            picture(root / name / f"{index}.png", 100 * label + index, colour)
+            picture(root / name / f"{index}.png", first_seed + 100 * label + index, colour)
     return root
 
 
@@ -114,14 +116,14 @@ def free_port():
 
 def empty_mirror(folder):
     """Creating MLflow's tables takes seconds, so most homes start with a copy of this."""
-    from protosweep.platform.tracking import MlflowClient
+    from protosweep.platform.mlflow.client import MlflowClient
 
     MlflowClient(f"sqlite:///{folder}/mlflow.db").search_experiments()
     return folder / "mlflow.db"
 
 
 def mlflow_runs(uri, experiment):
-    from protosweep.platform.tracking import MlflowClient
+    from protosweep.platform.mlflow.client import MlflowClient
 
     client = MlflowClient(uri if isinstance(uri, str) else f"sqlite:///{uri}/mlflow.db")
     return client, client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
@@ -151,7 +153,7 @@ def standard_layout(root, labelled):
 
 def fake_vllm(events):
     """The environment in which `import vllm` finds the stand-in."""
-    return {"PYTHONPATH": str(REPOSITORY / "tests/fake_vllm"), "FAKE_VLLM_EVENTS": str(events)}
+    return {"PYTHONPATH": f"{REPOSITORY}/tests/fake_vllm:{REPOSITORY}", "FAKE_VLLM_EVENTS": str(events)}
 
 
 def vllm_events(events, kind):
@@ -164,3 +166,38 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def coloured_set(count):
+    """Colour is the attribute and brightness the object, so even a random backbone can learn it."""
+    seen = ["red dim", "blue bright", "green dim", "green bright"]
+    pairs = {"train": seen, "val": [*seen, "red bright", "blue dim"]}
+    rows = [(pair.split(), split) for split, own in (pairs | {"test": pairs["val"]}).items() for pair in own] * count
+    lines = ["image,attr,obj,set"]
+    for number, ((attr, obj), split) in enumerate(rows):
+        floor = 0 if obj == "dim" else 140
+        picture(f"data/{number}.png", number, [floor + 110 * (attr == channel) for channel in ("red", "green", "blue")])
+        lines.append(f"{number}.png,{attr},{obj},{split}")
+    return write("data/labels.csv", "\n".join(lines)).parent
+
+
+def split_class_folders(root):
+    for offset, split in enumerate(("train", "val", "test")):
+        class_folders(Path(root, split), 4, first_seed=10 * offset)
+    return root
+
+
+def stop_after_pauses(spec, store, pauses, *overrides):
+    """Start seed 0, and ask it to stop at this pause point."""
+    plan, calls = Plan(load_spec(spec, overrides), store), itertools.count(1)
+    runner.warm(plan.main.inputs, 0, True)
+    plan.workspace.stop_requested = lambda: next(calls) >= pauses
+    with pytest.raises(Interrupted):
+        runner.run(plan.job(plan.main, 0, test=True), plan.workspace)
+
+
+def study(home, name):
+    import optuna
+
+    backend = optuna.storages.journal.JournalFileBackend(str(home / "sweeps" / name / "optuna.journal"))
+    return optuna.load_study(study_name=name, storage=optuna.storages.JournalStorage(backend))

@@ -10,12 +10,12 @@ from PIL import Image
 from torch.nn.functional import normalize
 
 from protosweep import InputError
-from protosweep.backbones import source
+from protosweep.backbones import encoder as encoders
+from protosweep.backbones import loading, source
 from protosweep.backbones.adapters import AdaptedTower
 from protosweep.backbones.prompts import Prompts, encode_texts
 from protosweep.numerics.augment import draw_homographies, warp
 from protosweep.selftests import tiny_models
-from protosweep.trainables import encoder as encoders
 from tests import support
 
 TEXTS = ["a photo of red apple", "a photo of red pear", "a photo of a very old wooden chair", "dog"]
@@ -28,7 +28,7 @@ def place(request, backbones):
 
 @pytest.fixture
 def backbone(place):
-    return source.load(place)
+    return loading.load(place)
 
 
 def as_prompts(backbone, texts):
@@ -68,7 +68,7 @@ def test_text_that_is_too_long_is_cut(backbone):
 
 @pytest.mark.parametrize("name", tiny_models.BUILDERS)
 def test_shared_prefixes_and_chunks_keep_the_loss_and_gradients_and_bound_memory(backbones, name):
-    backbone = source.load(source.locate(backbones[name]))
+    backbone = loading.load(source.locate(backbones[name]))
     torch.manual_seed(0)
     prompts = [(0, 1, 2, 3 + attr, 15 + obj) for attr in range(12) for obj in range(15)]
     table, target = (0.02 * torch.randn(30, 32)).requires_grad_(), torch.randn(len(prompts), 24)
@@ -126,7 +126,7 @@ def test_the_activation_is_in_the_fingerprint_and_the_place_is_not(backbones, st
     ]
     first, moved, quick = (source.locate(name) for name in names)
     assert first.fingerprint(store) == moved.fingerprint(store) != quick.fingerprint(store)
-    assert torch.equal(encode_texts(source.load(first), TEXTS), encode_texts(source.load(moved), TEXTS))
+    assert torch.equal(encode_texts(loading.load(first), TEXTS), encode_texts(loading.load(moved), TEXTS))
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 import protosweep
-from protosweep import InputError, housekeeping
-from protosweep.files import digest
+from protosweep import InputError
+from protosweep.store import housekeeping
+from protosweep.system.files import digest
 from tests import support
 
 
@@ -80,8 +81,8 @@ def test_export_then_verify_elsewhere(tiny, ray_home, llm, shapes, tmp_path, mon
 @pytest.mark.parametrize("tuning", ["heads", "full"])
 def test_predict_agrees_with_evaluation_and_takes_new_words(tiny, store, shapes, tuning):
     from protosweep.data.readers import read_dataset
-    from protosweep.files import read_arrays
-    from protosweep.reports.diagnostics import leaders
+    from protosweep.system.files import read_arrays
+    from protosweep.trainables.compositional.report import leaders
 
     run, dataset = protosweep.run(tiny, f"tuning={tuning}", test=True), read_dataset(shapes)
     guesses = [one["predictions"][0] for one in protosweep.predict(run.id, dataset.paths("test"))]

@@ -14,10 +14,10 @@ from protosweep.numerics import views
 from protosweep.numerics.aggregators import DEFAULT_SLOPE, aggregate, class_scores
 from protosweep.numerics.dpp import greedy_dpp
 from protosweep.selftests import plain
-from protosweep.trainables.classify.concepts import draw_composites
-from protosweep.trainables.classify.images import view_features
+from protosweep.trainables.classification.cgbc.concepts import draw_composites
+from protosweep.trainables.classification.images import view_features
 from tests import support
-from tests.test_training import build
+from tests.support import build
 
 COLUMNS = [
     [20, 28, 29, 29.5, 30, 30.5, 31, 31.5, 32, 33],
@@ -129,7 +129,7 @@ def test_scores_follow_the_formulas(spec, store):
 def test_methods_share_views_and_another_rule_encodes_nothing(spec, store, monkeypatch):
     protosweep.run(spec, "views=8", test=True)
     protosweep.run(spec, "method=clip", test=True)
-    monkeypatch.delattr("protosweep.trainables.encoder.Encoder.backbone")
+    monkeypatch.delattr("protosweep.backbones.encoder.Encoder.backbone")
     for overrides in (["method=zero"], ["method=mta"], ["aggregate=symmetric", "outlier_threshold=1"]):
         assert 0 <= protosweep.run(spec, "views=8", *overrides, test=True).metrics["test/accuracy"] <= 100
 
@@ -150,6 +150,7 @@ def test_test_time_tuning_starts_from_clip_lowers_its_loss_and_resets(spec, stor
     torch.testing.assert_close(model.combine_views(first), model.scale * first[0] @ encode(context).T)
 
 
+@pytest.mark.slow
 def test_an_explanation_adds_up_to_the_score(spec, photos):
     run = protosweep.run(spec)
     (guess,) = support.cli_json("predict", run.id[:10], photos / "jay/0.png", "--explain", "--top", "1")[0][
@@ -188,7 +189,7 @@ def test_generation_and_a_search_on_a_carved_split(spec, llm, ray_home):
         for call in llm.calls
     )
     model = build(spec, ray_home, "negatives=1")
-    for atoms in model.settings.texts(0, model.workspace):
+    for atoms in model.inputs.texts(0):
         features = model.encoder.texts(atoms)
         assert len(atoms) == 8 and (features @ features.T).triu(1).max() <= 0.9
 

@@ -1,6 +1,5 @@
 """A head and workers on this machine, jobs, and what local mode listens on."""
 
-import os
 import shutil
 import signal
 import subprocess
@@ -12,9 +11,12 @@ import psutil
 import pytest
 
 import protosweep
-from protosweep.platform.cluster import Cluster
+from protosweep.platform.ray.cluster import Cluster
+from protosweep.system.environment import usable_cores
 from tests import fault_campaign, servers, support
 from tests.fault_campaign import Sweep
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -121,12 +123,29 @@ def test_local_mode_stays_on_loopback_ships_nothing_and_shares_its_home(tmp_path
     ]
 
 
-def test_sixteen_slots_on_a_new_store_with_the_ui_open(tmp_path, monkeypatch):
-    sweep = Sweep(tmp_path / "sweep", pause=0.2)
-    monkeypatch.setenv("PROTOSWEEP_HOME", str(sweep.home))
-    sweep.start("resources.cpu=" + str(len(os.sched_getaffinity(0)) / 16), "search.seeds=[0, 1, 2, 3, 4]")
+BARRIER = """
+import os, time
+
+def train(params, seed):
+    open(os.path.join(params["arrivals"], str(os.getpid())), "w").close()
+    deadline = time.monotonic() + 300
+    while len(os.listdir(params["arrivals"])) < 16:
+        assert time.monotonic() < deadline, "the sixteenth run never started"
+        time.sleep(0.2)
+    return {"val/score": params["x"]}
+"""
+
+
+def test_sixteen_runs_are_alive_at_once_on_a_new_store_with_the_ui_open(tmp_path):
+    """No run can end before sixteen have started."""
+    support.write("barrier.py", BARRIER)
+    (tmp_path / "arrivals").mkdir()
+    spec = {"method": "barrier:train", "params": {"arrivals": str(tmp_path / "arrivals")}, "space": {"x": [0, 1, 2, 3]}}
+    spec |= {"search": {"sampler": "grid", "seeds": [0, 1, 2, 3, 4], "race": False}}
+    support.write_spec(spec | {"resources": {"cpu": usable_cores() / 16}}, "wide.yaml")
+    driver = subprocess.Popen([*support.COMMAND, "sweep", "wide.yaml"], stdout=subprocess.DEVNULL)
     port = support.free_port()
     with closing(servers.Server([*support.COMMAND, "ui", "--port", str(port)], port)) as ui:
-        assert sweep.wait() == 0, sweep.output.read_text()
-        assert [run.info.status for run in support.mlflow_runs(ui.url, "walk")[1]] == ["FINISHED"] * 24
-    assert len(sweep.done()) == 20
+        assert driver.wait(400) == 0
+        assert [run.info.status for run in support.mlflow_runs(ui.url, "wide")[1]] == ["FINISHED"] * 24
+    assert [run["state"] for run in protosweep.status()["runs"]] == ["done"] * 20

@@ -14,8 +14,11 @@ from packaging.utils import canonicalize_name
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 import protosweep
-from protosweep.ledger import Ledger
-from protosweep.platform import experiments, ray_internals, tracking
+from protosweep.platform.mlflow import client as tracking
+from protosweep.platform.mlflow import experiments
+from protosweep.platform.mlflow.mirror import Mirror
+from protosweep.platform.ray import internals
+from protosweep.store.sweep_record import SweepRecord
 from tests import support
 
 PROJECT = tomllib.loads((support.REPOSITORY / "pyproject.toml").read_text())["project"]
@@ -62,24 +65,26 @@ def test_the_constraints_pin_every_dependency_and_name_no_address():
 
 
 def test_rays_private_parts_are_there_in_the_one_minor_version_that_is_allowed(private_ray):
-    assert ray_internals.autoscaled_groups() == []
+    assert internals.autoscaled_groups() == []
     with pytest.raises(AttributeError, match="no switch"):
-        ray_internals.override_constants(RAY_ENABLE_UV_RUN_RUNTIME_ENV=False, RENAMED=False)
+        internals.override_constants(RAY_ENABLE_UV_RUN_RUNTIME_ENV=False, RENAMED=False)
     (ray,) = [wanted for wanted in map(Requirement, PROJECT["dependencies"]) if wanted.name == "ray"]
     major, minor, _ = importlib.metadata.version("ray").split(".")
     assert f"{major}.{int(minor) + 1}.0" not in ray.specifier
     users = [path.name for path in support.REPOSITORY.glob("protosweep/**/*.py") if "ray._private" in path.read_text()]
-    assert users == ["ray_internals.py"]
+    assert users == ["internals.py"]
 
 
 @pytest.mark.parametrize(("folder", "path"), [("", "/Shared/protosweep-mine"), ("/Users/me/", "/Users/me/mine")])
-def test_databricks_gets_an_absolute_experiment_path(ray_home, monkeypatch, folder, path):
+def test_databricks_gets_an_absolute_experiment_path(in_process, mirrored, monkeypatch, folder, path):
     """A local MLflow store stands in for the workspace."""
-    client = tracking.MlflowClient(tracking.tracking_uri(ray_home))
+    support.write("flat.py", "def train(params, seed):\n    return {'val/score': 1}")
+    protosweep.sweep({"name": "mine", "method": "flat:train"})
+    client = tracking.MlflowClient(tracking.tracking_uri(mirrored))
     for module in (tracking, experiments):
         monkeypatch.setattr(module, "MlflowClient", lambda _uri: client)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks://profile")
     monkeypatch.setenv(tracking.DATABRICKS_FOLDER, folder)
-    assert client.get_experiment(tracking.Mirror(Ledger(ray_home, "mine")).experiment).name == path
+    assert client.get_experiment(Mirror(SweepRecord(mirrored, "mine")).experiment).name == path
     with pytest.raises(protosweep.InputError, match="no finished run of 'mine'"):
         protosweep.sigma("mlflow:mine", "baseline")

@@ -58,6 +58,7 @@ def test_a_label_file_cannot_run_code(tmp_path):
 
 
 @pytest.mark.parametrize("name", catalog.COMPOSITIONAL)
+@pytest.mark.slow
 def test_the_official_label_files(real_data, name):
     counts = support.cli_json("data", "check", real_data("labels-only") / name, "--labels-only")
     expected = vars(catalog.COMPOSITIONAL[name]) if name != "cgqa" else {"attrs": 413, "objs": 674, "seen_pairs": 5592}

@@ -9,20 +9,22 @@ import torch
 from torch._dynamo.utils import counters
 
 import protosweep
-from protosweep import devices
-from protosweep.planning import Plan
 from protosweep.selftests import checks
 from protosweep.selftests.benchmarks.common import random_learner
 from protosweep.spec import load_spec
 from protosweep.store import Store
-from protosweep.trainables import runner
-from protosweep.trainables.methods import CLASSIFICATION, COMPOSITIONAL
-from protosweep.trainables.workspace import Workspace
+from protosweep.sweeps.executor import InProcessExecutor
+from protosweep.sweeps.plan import Plan
+from protosweep.system import devices
+from protosweep.trainables.core import runner
+from protosweep.trainables.core.registry import built_in_names
+from protosweep.trainables.core.workspace import Workspace
 from tests import support
 from tests.pretend_cuda import pretend_cuda
 from tests.support import build
 
-METHODS = [*COMPOSITIONAL, "lgpro with heads", *(f"{name} on classes" for name in CLASSIFICATION)]
+METHODS = [*built_in_names("compositional"), "lgpro with heads"]
+METHODS += [f"{name} on classes" for name in built_in_names("classes")]
 WITH_LIVE_PASSES = {"lgpro", "cluspro", "coop", "csp", "cgbc", "zero", "mta", "tpt", "c-tpt"}
 OLD_DRIVER = "CUDA initialization: The NVIDIA driver on your system is too old (found version 12020)."
 
@@ -55,6 +57,7 @@ def test_pretend_cuda_refuses_what_cuda_refuses(mistake):
 
 
 @pytest.mark.parametrize("name", METHODS)
+@pytest.mark.slow
 def test_each_method_from_encoding_to_prediction_at_each_precision(samples, name):
     spec = checks.method_specs(samples)[name]
     with pretend_cuda() as card:
@@ -69,6 +72,7 @@ def test_each_method_from_encoding_to_prediction_at_each_precision(samples, name
 
 
 @pytest.mark.parametrize("check", ["training", "resume", "transformers"])
+@pytest.mark.slow
 def test_the_other_device_checks(samples, check):
     with pretend_cuda() as card:
         assert checks.CHECKS[check](samples)
@@ -155,6 +159,7 @@ def count_graphs(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["open_clip", "open_clip_timm", "hf_clip", "hf_siglip"])
+@pytest.mark.slow
 def test_one_graph_serves_every_block_every_batch_and_the_benchmark(tiny, backbones, count_graphs, name):
     overrides = ["tuning=full", "compile=true", f"backbone={backbones[name]}", "batch_size=20"]  # of 48 images
     protosweep.run(tiny, *overrides, test=True)
@@ -175,6 +180,7 @@ def test_a_padded_last_batch_gives_the_eager_loss_and_gradients(tiny, store, cou
     assert len(count_graphs) == 1
 
 
+@pytest.mark.slow
 def test_a_worker_compiles_more_adapter_widths_than_torchs_limit(tiny, store, count_graphs):
     for width in range(2, 12):
         trainable = build(tiny, store, "tuning=full", "compile=true", f"adapter_width={width}")
@@ -188,7 +194,7 @@ def views(samples):
 
 
 def test_views_are_the_same_on_one_core_and_on_several(views, tmp_path, monkeypatch):
-    from protosweep.trainables.classify import images
+    from protosweep.trainables.classification import images
 
     draw = images.AugmentedViews.__getitem__
 
@@ -201,9 +207,9 @@ def test_views_are_the_same_on_one_core_and_on_several(views, tmp_path, monkeypa
     for cores in (1, 3):
         monkeypatch.setattr(torch, "get_num_threads", lambda cores=cores: cores)
         plan = Plan(load_spec(views), Store(f"home-{cores}"))
-        settings = plan.main.settings
-        paths = images.scored_images(settings, "test", plan.workspace)[0]
-        found.append(torch.stack(list(images.view_features(settings, 0, settings.encoder(plan.workspace), paths))))
+        inputs = plan.main.inputs
+        drawn = images.view_features(inputs.settings, 0, inputs.encoder, inputs.images("test")[0])
+        found.append(torch.stack(list(drawn)))
     assert torch.equal(*found)
     assert len(list((tmp_path / "drawers").iterdir())) == 1 + 3
 
@@ -216,10 +222,9 @@ def test_each_seeds_views_are_encoded_before_the_trials(views, store, monkeypatc
         "confirm": {"seeds": [5]},
     }
     plan = Plan(load_spec(spec), store)
-    assert [(seed, test) for _, seed, test in plan.stages] == [(0, False), (1, False), (5, True)]
-    for arm, seed, test in plan.stages:
-        runner.warm(arm.settings, seed, test, plan.workspace)
-    monkeypatch.delattr("protosweep.trainables.classify.images.AugmentedViews")
+    assert [(stage.seed, stage.test) for stage in plan.stages] == [(0, False), (1, False), (5, True)]
+    InProcessExecutor(plan).warm(plan.stages)
+    monkeypatch.delattr("protosweep.trainables.classification.images.AugmentedViews")
     for seed, test in [(0, False), (1, False), (5, True)]:
         assert runner.run(plan.job(plan.point({"lr": 0.2}), seed, test), plan.workspace).state == "done"
 

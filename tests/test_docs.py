@@ -63,3 +63,9 @@ def test_links_lead_somewhere(page):
                 title.lower().replace(" ", "-")
                 for title in re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
             ]
+
+
+def test_the_architecture_page_names_real_files():
+    tour = (DOCS / "architecture.md").read_text().partition("## The home")[0]
+    named = set(re.findall(r"`(\w+/[\w/]*\.py)`", tour))
+    assert named and not [name for name in named if not (support.REPOSITORY / "protosweep" / name).exists()]

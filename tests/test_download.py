@@ -14,9 +14,9 @@ import pytest
 
 import protosweep
 from protosweep import InputError, WorkError
-from protosweep.archives import unpack
 from protosweep.data import catalog, get
-from protosweep.files import file_digest
+from protosweep.data.archives import unpack
+from protosweep.system.files import file_digest
 from tests import support
 from tests.test_data import ROWS
 

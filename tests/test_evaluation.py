@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 import protosweep
 from protosweep.numerics.curve import calibration_error, curve_metrics
 from protosweep.numerics.streaming import RunningBest, feasibility
-from protosweep.planning import Plan
 from protosweep.selftests import plain
 from protosweep.spec import load_spec
-from protosweep.trainables.czsl import evaluation
+from protosweep.sweeps.plan import Plan
+from protosweep.trainables.compositional import evaluation
 from tests import support
 
 

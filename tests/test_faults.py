@@ -10,6 +10,8 @@ import protosweep
 from tests import fault_campaign, servers, support
 from tests.fault_campaign import Sweep
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("kind", ["sigterm", "llm actor", "full disk", "record", "checkpoint", "mlflow"])
 def test_the_same_command_finishes_after_a_fault(kind, empty_mirror):

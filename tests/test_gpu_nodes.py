@@ -7,14 +7,14 @@ import pytest
 import torch
 
 import protosweep
-from protosweep.devices import LOGICAL_GPUS
 from protosweep.language.engines import VLLM_PYTHON
 from protosweep.store import Store
+from protosweep.system.devices import LOGICAL_GPUS
 from tests import servers, support
 
 WATCHED = """
 import json, os, time
-from protosweep.trainables.czsl.trainable import LGPro
+from protosweep.trainables.compositional.lgpro.method import LGPro
 
 
 def note(event, **fields):
@@ -30,10 +30,10 @@ def note(event, **fields):
 
 
 class Watched(LGPro):
-    class Settings(LGPro.Settings):
-        def warm(self, seed, test, workspace):
-            note("encode", holds_gpu=workspace.holds_gpu)
-            super().warm(seed, test, workspace)
+    class Inputs(LGPro.Inputs):
+        def warm(self, seed, test):
+            note("encode", holds_gpu=self.workspace.holds_gpu)
+            super().warm(seed, test)
 
     def __init__(self, settings, seed, workspace):
         note("confirm" if seed >= 100 else "search", holds_gpu=workspace.holds_gpu)

@@ -11,14 +11,15 @@ from protosweep.language import sources
 from protosweep.language.bank import TextBank
 from protosweep.language.chat import chat_ids, load_tokenizer
 from protosweep.language.endpoint import Address, EndpointEngine
-from protosweep.language.engines import EngineChoice, Request
+from protosweep.language.engines import EngineChoice
 from protosweep.language.generate import fill_here
 from protosweep.language.parsers import distinct, parse_list, parse_sample
-from protosweep.planning import Plan
-from protosweep.platform.cluster import Cluster
-from protosweep.platform.describe import describe
+from protosweep.language.requests import Request
+from protosweep.platform.ray.cluster import Cluster
+from protosweep.platform.ray.describe import describe
 from protosweep.spec import Describe, load_spec
 from protosweep.store import Store
+from protosweep.sweeps.plan import Plan
 from tests import support
 from tests.support import job_for
 
@@ -174,6 +175,7 @@ def test_shuffled_text_leaves_no_primitive_with_its_own():
         assert sorted(moved) == groups and all(one != other for one, other in zip(moved, groups, strict=True))
 
 
+@pytest.mark.slow
 def test_transformers_batches_give_each_request_the_text_that_it_gets_alone(store):
     engine = EngineChoice("transformers", str(support.real_model(support.SMOLLM))).start(store)
     requests = [

@@ -13,14 +13,14 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import normalize
 
 import protosweep
-from protosweep import InputError, housekeeping
-from protosweep.backbones import prompts, source
-from protosweep.files import digest
-from protosweep.hub import support_files, weight_files
-from protosweep.planning import Plan
+from protosweep import InputError
+from protosweep.backbones import loading, prompts, source
+from protosweep.backbones.encoder import Encoder
 from protosweep.spec import load_spec
-from protosweep.store import Store
-from protosweep.trainables.encoder import Encoder
+from protosweep.store import Store, housekeeping
+from protosweep.sweeps.plan import Plan
+from protosweep.system.files import digest
+from protosweep.system.hub import support_files, weight_files
 from tests import support
 
 COMMIT = "c0ffee" + "0" * 34
@@ -70,9 +70,10 @@ def test_a_soft_token_that_does_not_reach_its_prompt_is_refused(folder, monkeypa
 
     monkeypatch.setattr(prompts._Padded, "__init__", losing_the_last)
     with pytest.raises(InputError, match="soft prompt tokens do not reach"):
-        source.load(source.locate(f"hf:{folder}"))
+        loading.load(source.locate(f"hf:{folder}"))
 
 
+@pytest.mark.slow
 def test_siglip2s_soft_prompts_differ_and_start_as_its_own_lower_case_sentences(tiny, store):
     backbone = f"backbone=hf:{support.real_model(support.SIGLIP2)}"
     model = support.build(tiny, store, backbone, "method=csp", "names={star: Star}").model.eval()
@@ -160,7 +161,7 @@ def hub(folder, tmp_path):
 
         def files_of(name, library="hf", offline="0"):
             code = f"""
-from protosweep.hub import InputError, model_folder
+from protosweep.system.hub import InputError, model_folder
 try:
     print(*sorted(path.name for path in model_folder({name!r}, library={library!r}).iterdir()))
 except InputError as error:

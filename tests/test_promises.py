@@ -7,13 +7,15 @@ from pathlib import Path
 
 import pytest
 import typer
+from pydantic import BaseModel
 
 import protosweep
 from protosweep import spec
 from protosweep.cli import app
 from protosweep.search_spaces import studies
 from protosweep.search_spaces.space import Range
-from protosweep.trainables.methods import CLASSIFICATION, COMPOSITIONAL, load_method
+from protosweep.trainables.core import registry
+from protosweep.trainables.core.registry import load_method
 from tests import support
 
 STORED = Path(__file__).with_name("stored")
@@ -32,14 +34,18 @@ def surface():
         parameters = (
             () if inspect.isclass(value) and issubclass(value, BaseException) else inspect.signature(value).parameters
         )
-        yield from [f"python {name}", *(f"python {name} {parameter}" for parameter in parameters)]
+        yield f"python {name}"
+        for key, parameter in dict(parameters).items():
+            yield f"python {name} {key}" + ("" if parameter.default is parameter.empty else f"={parameter.default}")
     for model in (spec.Spec, spec.Search, spec.Confirm, spec.Compare, spec.Resources, spec.Describe, Range):
-        yield from (f"spec {model.__name__.lower()} {key}" for key in model.model_fields)
-    for name in ("lgpro", "cgbc"):
+        for key, field in model.model_fields.items():
+            plain = not field.is_required() and not isinstance(field.default, BaseModel)
+            yield f"spec {model.__name__.lower()} {key}" + (f"={field.default}" if plain else "")
+    for name, kind, reference in registry.METHODS:
         # Defaults are left out of run ids, so changing one must come with a new version.
-        method = load_method(name)
-        yield from (f"{method.version} {key}={field.default}" for key, field in method.schema.model_fields.items())
-    yield from (f"method {name}" for name in COMPOSITIONAL | CLASSIFICATION)
+        code = registry.imported(reference)
+        defaults = (f"{key}={field.default}" for key, field in code.Settings.model_fields.items())
+        yield from (f"method {name} on {kind}, {code.version}: {default}" for default in defaults)
     yield from (f"study {name}" for name in studies())
 
 
@@ -70,7 +76,7 @@ def test_an_example_data_fingerprint():
     assert protosweep.data_check(labels).fingerprint == "4b6522350129eaee6ac1"
 
 
-def test_a_home_of_format_1_opens_whole(home, empty_mirror):
+def test_a_home_of_format_1_without_its_mirror_opens_whole(home, empty_mirror, in_process):
     with tarfile.open(STORED / "home-format-1.tar.xz") as archive:
         archive.extractall(home, filter="data")
     shutil.copy(empty_mirror, home)

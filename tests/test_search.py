@@ -4,25 +4,26 @@ import statistics
 import pytest
 
 from protosweep import spec
-from protosweep.platform import racing
-from protosweep.platform.search import Search, Trial
+from protosweep.platform.optuna.sampler import OptunaSampler
 from protosweep.search_spaces.space import Range
+from protosweep.sweeps import racing
+from protosweep.sweeps.search import Search, Trial
 from tests import simulation
 
 
-def searched(space, trials, score, earlier=(), **options):
-    search = Search(space, spec.Search(**options), trials, earlier)
+def searched(space, trials, score, earlier=(), sign=1, **options):
+    search = Search(space, spec.Search(**options), trials, OptunaSampler, sign, earlier)
     simulation.drive(search, lambda values, seed: [score(values, seed)])
     assert search.finished
     return search
 
 
-@pytest.mark.parametrize(("mode", "winner"), [("max", "steady"), ("min", "lucky")])
-def test_the_score_is_the_mean_over_all_seeds(mode, winner):
+@pytest.mark.parametrize(("sign", "winner"), [(1, "steady"), (-1, "lucky")])
+def test_the_score_is_the_mean_over_all_seeds(sign, winner):
     table = {"steady": (10, 10, 10), "lucky": (15, 5, 4), "broken": (99, math.nan, -99)}
-    search = searched({"c": list(table)}, 3, lambda values, seed: table[values["c"]][seed], sampler="grid", mode=mode)
+    search = searched({"c": list(table)}, 3, lambda values, seed: table[values["c"]][seed], sampler="grid", sign=sign)
     assert search.best.values == {"c": winner}
-    assert [trial.state.name for trial in search.study.trials] == ["COMPLETE", "COMPLETE", "FAIL"]
+    assert [trial.state.name for trial in search.sampler.study.trials] == ["COMPLETE", "COMPLETE", "FAIL"]
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
@@ -43,7 +44,7 @@ def test_resuming_and_raising_the_trials_adds_distinct_configurations(sampler):
             simulation.SPACE, trials, lambda values, seed: values["x"], earlier, sampler=sampler, race=False
         )
         earlier = [Trial(trial.values, trial.number, scores=trial.scores) for trial in search.trials]
-        assert len({str(trial.values) for trial in earlier}) == len(search.study.trials) == trials
+        assert len({str(trial.values) for trial in earlier}) == len(search.sampler.study.trials) == trials
 
 
 def test_racing_drops_what_cannot_win_and_tells_optuna_it_was_pruned():
@@ -52,7 +53,7 @@ def test_racing_drops_what_cannot_win_and_tells_optuna_it_was_pruned():
         {"c": means}, 6, lambda values, seed: values["c"] + 0.3 * math.sin(7 * seed * values["c"]), sampler="grid"
     )
     assert [len(trial.scores) for trial in search.trials] == [3, 3, 3, 1, 3, 3]
-    assert search.study.trials[3].state.name == "PRUNED"
+    assert search.sampler.study.trials[3].state.name == "PRUNED"
     assert search.best.values == {"c": 30}
 
 
@@ -68,7 +69,7 @@ def test_epochs_are_compared_with_the_same_epoch():
 
 
 def test_parallel_asks_never_hand_out_a_run_twice():
-    search, running, handed = Search(simulation.SPACE, spec.Search(), 12), [], []
+    search, running, handed = Search(simulation.SPACE, spec.Search(), 12, OptunaSampler), [], []
     while not search.finished:
         while len(running) < 16 and (asked := search.ask()):
             running.append(asked)

@@ -10,6 +10,7 @@ from tests import support
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this is what a machine with no GPU sees")
+@pytest.mark.slow
 def test_with_no_gpu_it_says_so_runs_what_it_can_and_writes_one_file(tmp_path, home):
     done = support.cli("selftest", "--only", "resume", "--only", "memory_cap", "--only", "concept_scoring")
     assert "There is no GPU to test" in done.stderr and "Device: the CPU" in done.stdout
@@ -24,6 +25,7 @@ def test_with_no_gpu_it_says_so_runs_what_it_can_and_writes_one_file(tmp_path, h
     assert content["steps"][2]["summary"].startswith("streamed: ")
 
 
+@pytest.mark.slow
 def test_a_failure_and_a_hang_are_reported_without_secrets_or_the_users_folders(tmp_path, monkeypatch):
     support.write(
         "broken/torch.py",

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import protosweep
 from protosweep import InputError
-from protosweep.planning import Plan
 from protosweep.search_spaces.space import Range
 from protosweep.spec import Spec, load_spec
+from protosweep.sweeps.plan import Plan
 from tests import support
 
 CLEAN = (
@@ -96,6 +96,7 @@ def test_bad_input_gets_one_message_before_any_work(override, message, home):
     assert not (home / "sweeps").exists()
 
 
+@pytest.mark.slow
 def test_an_unavailable_model_is_named(tiny):
     with pytest.raises(InputError, match="the model folder /no/model does not exist"):
         protosweep.run(tiny, "text_source=llm", "llm=transformers:/no/model")

@@ -6,9 +6,9 @@ import pytest
 
 import protosweep
 from protosweep.language import sources
-from protosweep.reports.published import published_tables
 from protosweep.search_spaces import studies
 from protosweep.spec import load_spec
+from protosweep.trainables.vision.published import published_tables
 from tests import support
 
 EXPECTED_TEXT = {
@@ -83,6 +83,7 @@ def test_plan_needs_no_data_or_weights_and_lists_them(name):
     assert any("does not exist" in line for line in forecast.missing)
 
 
+@pytest.mark.slow
 def test_plan_exits_0_for_what_can_be_fetched_and_2_for_a_wrong_path():
     assert "protosweep data get cgqa" in support.cli("plan", "lgpro-main").stdout
     assert "no/such" in support.cli("plan", "lgpro-main", "data=no/such", status=2).stderr

@@ -5,53 +5,17 @@ import json
 import statistics
 from pathlib import Path
 
-import optuna
 import pytest
 
 import protosweep
 from protosweep import InputError
-from tests import support
-
-METHOD = """
-import os, random, sys, time
-from pathlib import Path
-
-def train(params, seed):
-    with open(params["log"], "a") as log:
-        print(params["x"], seed, "torch" in sys.modules, file=log)
-    if params["x"] == params.get("fails") and Path(params["log"] + ".broken").exists():
-        if seed == 0:
-            raise MemoryError("CUDA out of memory")
-        if seed == 1:
-            yield {"val/score": float("nan")}
-            return
-    noise = random.Random(f"{params['x']} {seed}").gauss(0, 0.1)
-    for epoch in range(params.get("epochs", 3)):
-        time.sleep(params.get("pause", 0))
-        score = epoch - abs(params["x"] - 2) + noise
-        yield {"val/score": score, "val/top@1": 1, "test/score": 987.654 + params["x"] + noise}
-"""
+from tests import support, toy
+from tests.toy import calls
 
 
 @pytest.fixture
-def spec(ray_home, tmp_path):
-    support.write("toy.py", METHOD)
-    return {
-        "name": "toy",
-        "method": "toy:train",
-        "params": {"log": str(tmp_path / "calls")},
-        "space": {"x": [0, 1, 2]},
-        "search": {"sampler": "grid", "seeds": [0, 1, 2], "race": False},
-    }
-
-
-def calls():
-    return Path("calls").read_text().splitlines()
-
-
-def study(home, name="toy"):
-    backend = optuna.storages.journal.JournalFileBackend(str(home / "sweeps" / name / "optuna.journal"))
-    return optuna.load_study(study_name=name, storage=optuna.storages.JournalStorage(backend))
+def spec(ray_home):
+    return toy.spec()
 
 
 def test_search_confirmation_report_and_mirror(spec, home):
@@ -112,7 +76,7 @@ def test_a_failed_run_is_not_scored_and_can_be_retried_alone(spec, home):
     assert result.winner == {"x": 1}
     errors = [run["error"] for run in result.failed]
     assert 'raise MemoryError("CUDA out of memory")' in errors[0] and errors[1] == "val/score is not finite"
-    assert [trial.state.name for trial in study(home).trials] == ["COMPLETE", "COMPLETE", "FAIL"]
+    assert [trial.state.name for trial in support.study(home, "toy").trials] == ["COMPLETE", "COMPLETE", "FAIL"]
     assert "7 done, 2 failed" in " ".join(result.table.notes)
     (parent,) = [run for run in support.mlflow_runs(home, "toy")[1] if run.info.run_name == "#2 x=2"]
     assert (parent.info.status, parent.data.metrics) == ("FAILED", {})
@@ -122,70 +86,21 @@ def test_a_failed_run_is_not_scored_and_can_be_retried_alone(spec, home):
     assert calls()[9:] == ["2 0 False"]
 
 
-def test_raced_and_pruned_runs_are_pruned_everywhere_and_stay_out_of_the_table(spec, home):
-    overrides = ["space.x=[1, 2, 3, 40, 50]", "search.race=true", "epochs=9"]
-    for name, extra, longest in [("raced", [], 9), ("pruned", ["search.prune=true", "pause=0.01"], 4)]:
-        result = protosweep.sweep(spec, *overrides, *extra, f"name={name}")
-        last = [run for run in result.runs if run["params"]["x"] == 50]
-        assert [run["state"] for run in last][1:] == ["pruned", "pruned"]
-        assert last[0]["epochs"] <= 9 and longest in (last[0]["epochs"], result.runs[-6]["epochs"])
-        assert study(home, name).trials[-1].state.name == "PRUNED"
-        assert not [row for row in result.table.rows if "x=50" in row.cell.method]
-        assert protosweep.sweep(spec, *overrides, *extra, f"name={name}").trained == 0
-
-
-def test_a_changed_space_or_method_is_refused_and_restart_reuses_what_fits(spec, home):
-    protosweep.sweep(spec, "search.seeds=[0]")
-    with pytest.raises(InputError, match=r"space.x was \[0, 1, 2\], now \[1, 2, 3\]"):
-        protosweep.sweep(spec, "space.x=[1, 2, 3]")
-    assert protosweep.sweep(spec, "space.x=[1, 2, 3]", "search.seeds=[0]", restart=True).trained == 1
-    assert len(support.mlflow_runs(home, "toy")[1]) == 6
-    support.write("toy.py", METHOD.replace("0.1", "0.2"))
-    with pytest.raises(InputError, match="the method's source changed"):
-        protosweep.sweep(spec, "space.x=[1, 2, 3]")
-    assert protosweep.sweep(spec, "name=edited", "search.seeds=[0]").trained == 3
-
-
-def test_editing_a_helper_module_changes_the_run(store):
-    support.write("outer.py", "def train(params, seed):\n    import inner\n    return {'val/score': inner.VALUE}")
-    scores = []
-    for value in (1, 22):
-        support.write("inner.py", f"VALUE = {value}")
-        scores.append(protosweep.run({"name": "x", "method": "outer:train"}).metrics["val/score"])
-    assert scores == [1, 22]
-
-
 def test_a_mistyped_metric_stops_the_sweep_and_does_not_block_the_name(spec):
     with pytest.raises(InputError, match="did you mean 'val/score'"):
         protosweep.sweep(spec, "search.metric=val/scor")
     assert protosweep.sweep(spec).finished
 
 
-def test_a_time_budget_stops_and_the_same_command_goes_on_and_plan_estimates_the_rest(spec):
-    spec["params"]["pause"] = 0.1
-    spec["space"]["x"] = list(range(10))
-    spec["search"]["seeds"] = [0]
-    assert protosweep.plan(spec).seconds is None
-    protosweep.run(spec, "x=0")
-    forecast = protosweep.plan(spec)
-    assert (forecast.runs, forecast.cached) == (10, 1) and forecast.seconds >= 9 * 0.3 and forecast.disk_bytes > 0
+def test_a_time_budget_stops_tune_and_the_same_command_goes_on(spec):
     stopped = protosweep.sweep(spec, "budget=0.01")
     assert not stopped.finished and not stopped.failed
     assert protosweep.sweep(spec).finished
 
 
-def test_a_later_winner_is_confirmed_and_the_earlier_look_at_the_test_is_reported(spec):
-    protosweep.sweep(spec, "search.trials=2", "confirm.seeds=[7]", "search.seeds=[0]")
-    result = protosweep.sweep(spec, "confirm.seeds=[7]", "search.seeds=[0]")
-    assert [run["params"]["x"] for run in result.runs if run["phase"] == "confirm"] == [2]
-    assert "also scored for 1 earlier winner" in " ".join(result.table.notes)
-
-
-def test_a_dead_knob_is_named(spec):
-    result = protosweep.sweep(spec, "space={x: [0, 1], unused: [a, b]}", "search.seeds=[0]")
-    assert [note for note in result.table.notes if "dead knob" in note] == [
-        "'unused' is a dead knob here: changing it left the results bit-identical."
-    ]
+def test_a_workers_run_is_pruned_by_the_floor_that_it_is_given(spec):
+    result = protosweep.sweep(spec, "space.x=[1, 2, 3, 40, 50]", "search.race=true", "search.prune=true", "epochs=9")
+    assert min(run["epochs"] for run in result.runs if run["epochs"]) == 4
 
 
 def test_a_gpu_that_cannot_come_is_refused(spec):

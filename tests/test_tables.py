@@ -13,7 +13,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import protosweep
-from protosweep import InputError, tables
+from protosweep import InputError
+from protosweep.data import tables
 from protosweep.data.readers import read_dataset
 from protosweep.language.bank import TextBank
 from protosweep.reports import formats
@@ -87,7 +88,7 @@ def test_bad_results_name_their_row(text, message):
 
 
 def test_the_row_limit(monkeypatch):
-    monkeypatch.setattr(tables, "MOST_ROWS", 4)
+    monkeypatch.setattr(tables, "MAX_ROWS", 4)
     with pytest.raises(InputError, match="limit of 4 rows"):
         protosweep.sigma(saved(RESULTS, "clean", "results"), "NA")
 
@@ -158,7 +159,7 @@ def test_the_latex_table_compiles(awkward):
 
 
 def test_sigma_reads_anyones_mlflow_experiment(store, empty_mirror):
-    from protosweep.platform.tracking import MlflowClient
+    from protosweep.platform.mlflow.client import MlflowClient
 
     client = MlflowClient(f"sqlite:///{shutil.copy(empty_mirror, store.home)}")
     experiment = client.create_experiment("theirs")

@@ -1,4 +1,3 @@
-import itertools
 import math
 import shutil
 import subprocess
@@ -8,12 +7,11 @@ import pytest
 import torch
 
 import protosweep
-from protosweep.files import read_arrays
-from protosweep.planning import Plan
 from protosweep.spec import load_spec
 from protosweep.store import Store
-from protosweep.trainables import runner
-from protosweep.trainables.czsl.learner import Batch
+from protosweep.sweeps.plan import Plan
+from protosweep.system.files import read_arrays
+from protosweep.trainables.compositional.learner import Batch
 from tests import support
 from tests.support import build
 
@@ -57,34 +55,22 @@ def test_one_stream_varies_alone(tiny, store, stream):
     assert torch.equal(one.bank.anchors, other.bank.anchors) == (stream in ("init", "order"))
 
 
-def coloured_set(count):
-    """Colour is the attribute and brightness the object, so even a random backbone can learn it."""
-    pairs = {"train": ["red dim", "blue bright", "blue dim"], "val": ["red dim", "blue bright", "red bright"]}
-    rows = [(pair.split(), split) for split, own in (pairs | {"test": pairs["val"]}).items() for pair in own] * count
-    lines = ["image,attr,obj,set"]
-    for number, ((attr, obj), split) in enumerate(rows):
-        floor = 0 if obj == "dim" else 140
-        support.picture(
-            f"data/{number}.png", number, (floor + 110 * (attr == "red"), floor, floor + 110 * (attr == "blue"))
-        )
-        lines.append(f"{number}.png,{attr},{obj},{split}")
-    return support.write("data/labels.csv", "\n".join(lines)).parent
-
-
 @pytest.mark.parametrize("name", ["open_clip", "hf_clip", "hf_siglip"])
-def test_full_tuning_learns(tiny, store, backbones, name):
-    trainable = build(
-        tiny, store, "tuning=full", f"backbone={backbones[name]}", f"data={coloured_set(8)}", "batch_size=6"
-    )
+@pytest.mark.slow
+def test_full_tuning_learns_seen_and_unseen_pairs_by_its_last_epoch(tiny, store, backbones, name):
+    """The curve is the exact one: the customary curve has no point at which only seen pairs compete."""
+    settings = ["tuning=full", "curve=exact", "batch_size=32", "lr=1e-2"]
+    trainable = build(tiny, store, *settings, f"backbone={backbones[name]}", f"data={support.coloured_set(8)}")
     start = {key: value.clone() for key, value in trainable.model.state_dict().items()}
-    history = [trainable.train_epoch(epoch) for epoch in range(30)]
-    assert history[-1]["train/base"] < 0.5 * math.log(2 * 2 * 3)  # half of what guessing gives
-    assert max(row["val/closed/seen"] for row in history) == 100
+    history = [trainable.train_epoch(epoch) for epoch in range(70)]
+    assert history[-1]["train/base"] < 0.5 * math.log(3 * 2 * 4)  # half of what guessing gives
+    assert history[-1]["val/closed/seen"] == history[-1]["val/closed/unseen"] == 100
     assert not [key for key, value in trainable.model.state_dict().items() if torch.equal(value, start[key])]
 
 
+@pytest.mark.slow
 def test_full_tuning_learns_with_real_siglip(store):
-    coloured_set(1)
+    support.coloured_set(1)
     params = {
         "data": "data",
         "backbone": f"hf:{support.real_model(support.SIGLIP)}",
@@ -98,6 +84,7 @@ def test_full_tuning_learns_with_real_siglip(store):
     assert losses[-1] < 0.8 * losses[0]
 
 
+@pytest.mark.slow
 def test_compiled_blocks_match_eager_and_serve_later_trials(tiny, store):
     from torch._dynamo.utils import counters
 
@@ -148,11 +135,7 @@ def test_no_state_leaks_between_runs_in_one_process(tiny, tmp_path):
 def test_a_stopped_and_resumed_run_is_bit_identical(tiny, store, tmp_path, tuning, pauses):
     overrides = [f"tuning={tuning}", "epochs=3"]
     unbroken = protosweep.run(tiny, *overrides, test=True, home=tmp_path / "unbroken")
-    plan, calls = Plan(load_spec(tiny, overrides), store), itertools.count(1)
-    runner.warm(plan.main.settings, 0, True, plan.workspace)
-    plan.workspace.stop_requested = lambda: next(calls) >= pauses
-    with pytest.raises(protosweep.Interrupted):
-        runner.run(plan.job(plan.main, 0, test=True), plan.workspace)
+    support.stop_after_pauses(tiny, store, pauses, *overrides)
     state, _ = read_arrays(store.run_folder(unbroken.id) / "latest.safetensors")
     assert {"bank.queue", "bank.prototypes", "random/cpu", "optimiser/0/exp_avg"} <= state.keys()
     assert sum(array.size for array in state.values()) < 200_000  # the frozen token table alone has 1.5 million
@@ -172,7 +155,7 @@ def test_the_epoch_is_chosen_on_validation_and_the_test_comes_later_without_trai
     curve = [row["val/closed/auc"] for row in record.history]
     assert (record.best_epoch, record.metrics["val/closed/auc"]) == (curve.index(max(curve)), max(curve))
     assert store.record(record.id).test_metrics is None
-    monkeypatch.delattr("protosweep.trainables.czsl.trainable.LGPro.train_epoch")
+    monkeypatch.delattr("protosweep.trainables.compositional.trainer.TrainedMethod.train_epoch")
     assert "test/open/auc" in protosweep.run(tiny, "epochs=6", test=True).metrics
     assert not [name for name in protosweep.run(tiny, "epochs=6").metrics if name.startswith("test")]
 
@@ -246,6 +229,7 @@ def test_a_diverging_run_fails_with_its_cause(tiny, store):
         trainable.train_epoch(0)
 
 
+@pytest.mark.slow
 def test_training_needs_no_ray_optuna_mlflow_or_typer(tiny):
     code = f"""
 import sys

@@ -11,8 +11,8 @@ import protosweep
 from protosweep.language.engines import VLLM_PYTHON, EngineChoice, has_vllm
 from protosweep.language.generate import fill_here
 from protosweep.language.vllm_engine import root_cause, wait_until_ended
-from protosweep.platform.cluster import Cluster
-from protosweep.platform.describe import describe
+from protosweep.platform.ray.cluster import Cluster
+from protosweep.platform.ray.describe import describe
 from protosweep.spec import Describe
 from tests import support
 from tests.support import job_for
@@ -89,6 +89,7 @@ def test_engines_that_share_a_card_start_one_at_a_time(events, model, store):
     assert events("ready")[0]["at"] <= events("start")[1]["at"]
 
 
+@pytest.mark.slow
 def test_it_ends_when_its_engines_process_is_killed(events, model, store):
     code = f"""
 import time

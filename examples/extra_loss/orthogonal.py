@@ -1,15 +1,13 @@
 """LGPro with one more loss, which keeps attribute and object prompts apart."""
 
-from protosweep.trainables.czsl.learner import Learner
-from protosweep.trainables.czsl.settings import LGProSettings
-from protosweep.trainables.czsl.trainable import LGPro
+from protosweep.trainables.compositional.lgpro.method import LGPro
 
 
-class OrthogonalSettings(LGProSettings):
+class OrthogonalSettings(LGPro.Settings):
     orthogonality: float = 1.0
 
 
-class OrthogonalLearner(Learner):
+class OrthogonalLearner(LGPro.Learner):
     def feature_losses(self, image, text, batch):
         overlap = (text.attr @ text.obj.T).square().mean()
         return super().feature_losses(image, text, batch) | {"overlap": self.settings.orthogonality * overlap}

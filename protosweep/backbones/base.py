@@ -88,6 +88,16 @@ class Backbone(nn.Module, ABC):
         """[image, 3, side, side], valued 0 to 255 -> [image, dim]."""
         return self.encode_normalised((pixels.to(self.device).float() - self.mean) / self.std)
 
+    def patch_tokens(self, pixels: Tensor) -> Tensor:
+        """[image, 3, side, side] -> [image, token, width]: what the image tower's last block gives."""
+        found = []
+        hook = self.image_blocks()[-1].register_forward_hook(lambda _block, _inputs, tokens: found.append(tokens))
+        try:
+            self.encode_pixels(pixels)
+        finally:
+            hook.remove()
+        return found[0]
+
     @property
     def device(self) -> torch.device:
         return self.mean.device

@@ -4,7 +4,7 @@ import itertools
 from fnmatch import fnmatch
 from pathlib import Path
 
-from protosweep.hub import support_files, weight_files
+from protosweep.system.hub import support_files, weight_files
 
 CONFIGURATION_FILES = [
     "config.json",

@@ -3,16 +3,12 @@
 import functools
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from protosweep.backbones.fingerprint import file_sets
 from protosweep.errors import InputError, NotFetchedError, first_line, unknown
-from protosweep.files import digest, read_json, read_user_json
-from protosweep.hub import model_folder, weight_files
 from protosweep.store import Store
-
-if TYPE_CHECKING:
-    from protosweep.backbones.base import Backbone
+from protosweep.system.files import digest, read_json, read_user_json
+from protosweep.system.hub import model_folder, weight_files
 
 FORMS = "hf:NAME_OR_FOLDER, open_clip:ARCHITECTURE/TAG, open_clip:hf-hub:NAME or open_clip:FOLDER"
 
@@ -112,31 +108,3 @@ def _locate_architecture(architecture: str, tag: str, download: bool) -> Source:
         return Source("open_clip", Path(open_clip.download_pretrained(release)), architecture, tag)
     except (OSError, RuntimeError) as error:
         raise InputError(f"the weights {architecture}/{tag} are not available: {first_line(error)}") from None
-
-
-@functools.lru_cache(maxsize=1)
-def load(source: Source, device: str = "cpu", half: bool = False, fingerprint: str = "") -> "Backbone":
-    """The frozen model. A reused worker keeps it between trials, until `fingerprint` changes."""
-    import torch
-
-    from protosweep.backbones.proof import prove_reads_text
-
-    try:
-        with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            backbone = _build(source).frozen()
-            prove_reads_text(backbone)
-    except Exception as error:  # ours, or whatever the libraries raise for a damaged or missing file
-        where = source.architecture or source.path
-        raise InputError(f"the backbone {where} cannot be used: {first_line(error)}") from None
-    return backbone.placed(device, half)
-
-
-def _build(source: Source) -> "Backbone":
-    if source.library == "hf":
-        from protosweep.backbones.huggingface import HuggingFaceBackbone
-
-        return HuggingFaceBackbone(source)
-    from protosweep.backbones.openclip import OpenClipBackbone
-
-    return OpenClipBackbone(source)

@@ -1,10 +1,9 @@
-"""Write a bundle: the spec, the text, the split, the records and the report, with no absolute path."""
+"""Write a bundle: the spec, the text, the split, the records and the report, with no real path and no secret."""
 
 import csv
 import io
 import json
 import os
-import re
 import zipfile
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,57 +11,48 @@ from typing import Any
 
 import yaml
 
-from protosweep.bundle import DATA_KEYS, FORMAT
+from protosweep.bundle import FORMAT
+from protosweep.bundle.scrub import Scrubber
 from protosweep.data.readers import read_dataset
-from protosweep.environment import versions
-from protosweep.files import digest, file_digest, replacing
+from protosweep.errors import InputError
 from protosweep.language.bank import TextBank
-from protosweep.ledger import Ledger, Run
-from protosweep.reports.write import write_report
-
-TEXT_KEYS = ("descriptions", "concepts")
-ABSOLUTE_PATH = re.compile(r"""(?<![\w/.<+)\]*-])(?:/[\w.@+~-]+)+/(?=[\w.@+~-])""")
-
-
-class _Scrubber:
-    """Cuts every absolute path down to its last part."""
-
-    def __init__(self, values: list[Any]) -> None:
-        known = {
-            match for value in values if isinstance(value, str) for match in re.findall(r"(?:^|:)(/[^/].*)", value)
-        }
-        self.folders = sorted({f"{Path(path).parent}/" for path in known} - {"//"}, key=len, reverse=True)
-
-    def __call__(self, text: str) -> str:
-        for folder in self.folders:  # these may hold spaces, which the pattern cannot know
-            for spelling in (folder, json.dumps(folder)[1:-1]):
-                text = re.sub(rf"(?<![\w/.+-]){re.escape(spelling)}(?:[\w.@+~-]+/)*", "", text)
-        return ABSOLUTE_PATH.sub("", text)
+from protosweep.reports.write import report_files
+from protosweep.store.sweep_record import Run, SweepRecord
+from protosweep.sweeps.results import results_of
+from protosweep.system.environment import versions
+from protosweep.system.files import digest, file_digest, replacing
+from protosweep.system.secrets import change_texts, texts_in
+from protosweep.trainables.vision.inputs import DATA_KEYS, TEXT_KEYS
 
 
-def export(ledger: Ledger, target: Path) -> Path:
-    results, store = write_report(ledger), ledger.store
-    runs = [run for run in results.all_runs if run.record]
-    scrub = _Scrubber([*(value for run in runs for value in run.entry.params.values()), str(store.home / "runs")])
-    built_in = [run.entry.params for run in runs if run.record and "backbone" in run.record.inputs]
+def export(sweep: SweepRecord, target: Path, force: bool = False) -> Path:
+    """Reads the home, and writes nothing to it."""
+    if target.exists() and not force and not _is_bundle(target):
+        raise InputError(f"{target} exists and is not a bundle: choose another name, or add --force to replace it")
+    home = sweep.store.home
+    runs = [run for run in sweep.all_runs() if run.record]
+    scrub = Scrubber([*sweep.given(), str(home), *map(str, sweep.manifest.folders)])
+    results = results_of(sweep.changed_copy(scrub))
+    built_in = [run.configuration.params for run in runs if run.record and "backbone" in run.record.inputs]
     text_files = {params[key] for params in built_in for key in TEXT_KEYS if params.get(key)}
     text_names = {path: f"texts/{file_digest(Path(path))[:16]}.json" for path in text_files}
     roots = {Path(params[key]) for params in built_in for key in DATA_KEYS if params.get(key)}
-    spec = {key: value for key, value in ledger.spec.items() if key != "describe"}
-    report = ledger.folder / "report"
+    spec = {key: value for key, value in results.sweep.spec.as_written().items() if key != "describe"}
     files = {
-        "spec.yaml": yaml.safe_dump(json.loads(scrub(json.dumps(spec))), sort_keys=False, allow_unicode=True),
-        "runs.json": scrub(json.dumps([_listed(run, text_names) for run in runs], indent=1)),
+        "spec.yaml": yaml.safe_dump(spec, sort_keys=False, allow_unicode=True),
+        "runs.json": json.dumps(change_texts([_listed(run, text_names) for run in runs], scrub), indent=1),
         **{name: _bank_json(Path(path), scrub) for path, name in text_names.items()},
-        **{f"banks/{name}": _bank_json(store.home / "banks" / name, scrub) for name in ledger.head["banks"]},
+        **{f"banks/{name}": _bank_json(home / "banks" / name, scrub) for name in sweep.manifest.banks},
         **{f"splits/{root.name}.csv": _split_csv(root) for root in roots},
-        **{f"report/{path.relative_to(report)}": scrub(path.read_text("utf-8")) for path in report.rglob("[!.]*.*")},
+        **{f"report/{name}": text for name, text in report_files(results).items()},
     }
+    settings = texts_in([run.configuration.params for run in runs])
     manifest = {
         "format": FORMAT,
-        "name": ledger.name,
+        "name": sweep.name,
         "metrics": [*results.metrics, results.metric],
         "versions": versions(),
+        "scrubbed": sorted({place for place, text in settings if scrub(text) != text}),
         "files": {name: digest(text) for name, text in files.items()},
     }
     with replacing(target) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -71,27 +61,37 @@ def export(ledger: Ledger, target: Path) -> Path:
     return target
 
 
+def _is_bundle(path: Path) -> bool:
+    if not path.is_file() or not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return {"manifest.json", "runs.json", "spec.yaml"} <= set(archive.namelist())
+
+
 def _listed(run: Run, text_names: dict[str, str]) -> dict[str, Any]:
     """The record as this sweep sees it, so that a search run's test metrics stay sealed."""
     assert run.record is not None
-    entry = run.entry
+    configuration = run.configuration
     return asdict(run.record) | {
-        "params": entry.params,
+        "params": configuration.params,
         "metrics": run.metrics,
         "test_metrics": None,
+        "history": run.record.curves(),
         "state": run.state,
         "error": run.error and run.error.strip().splitlines()[-1],
-        "phase": entry.phase,
-        "arm": entry.key,
-        "label": entry.label,
-        "texts": {key: text_names[path] for key in TEXT_KEYS if (path := str(entry.params.get(key))) in text_names},
+        "phase": configuration.phase,
+        "arm": configuration.key,
+        "label": configuration.label,
+        "texts": {
+            key: text_names[path] for key in TEXT_KEYS if (path := str(configuration.params.get(key))) in text_names
+        },
     }
 
 
-def _bank_json(path: Path, scrub: _Scrubber) -> str:
+def _bank_json(path: Path, scrub: Scrubber) -> str:
     """The text itself stays as it is, because run ids hash it."""
     bank = TextBank.read(path)
-    return json.dumps(replace(bank, source=json.loads(scrub(json.dumps(bank.source)))).content(), indent=1)
+    return json.dumps(replace(bank, source=change_texts(bank.source, scrub)).content(), indent=1)
 
 
 def _split_csv(root: Path) -> str:

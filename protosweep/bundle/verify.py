@@ -8,20 +8,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from protosweep.archives import unpack
+from pydantic import ValidationError
+
 from protosweep.backbones.source import locate
-from protosweep.bundle import DATA_KEYS, FORMAT
+from protosweep.bundle import FORMAT
+from protosweep.data.archives import unpack
 from protosweep.data.readers import read_dataset
 from protosweep.errors import InputError, WorkError, unknown
-from protosweep.files import digest, read_user_json, write_text
-from protosweep.planning import Arm, Plan
-from protosweep.spec import load_spec
+from protosweep.spec import Spec
 from protosweep.store import Store
-from protosweep.trainables import runner
-from protosweep.trainables.methods import CLASSIFICATION, COMPOSITIONAL
-from protosweep.trainables.vision import VisionSettings
+from protosweep.store.records import unsealed
+from protosweep.sweeps.arms import Arm
+from protosweep.sweeps.plan import Plan
+from protosweep.system.files import digest, read_user_json, write_text
+from protosweep.trainables.core import runner
+from protosweep.trainables.core.registry import built_in_names
+from protosweep.trainables.vision.inputs import DATA_KEYS
+from protosweep.trainables.vision.settings import VisionSettings
 
-MOST_BYTES = 4 * 2**30
+MAX_BYTES = 4 * 2**30
 NOISE_SDS = 2
 
 
@@ -41,10 +46,10 @@ def verify(
     """Train one run again in a scratch home, which shares only this home's caches."""
     with tempfile.TemporaryDirectory(prefix=".verify-", dir=store.home) as name:
         scratch = Path(name)
-        unpack(bundle, scratch / "bundle", MOST_BYTES)
+        unpack(bundle, scratch / "bundle", MAX_BYTES)
         try:
             return _verify(scratch, store, run_id, overrides, method)
-        except (KeyError, TypeError, AttributeError) as error:
+        except (KeyError, TypeError, AttributeError, ValidationError) as error:
             raise InputError(f"{bundle} is not a whole protosweep bundle ({type(error).__name__}: {error})") from None
 
 
@@ -70,7 +75,7 @@ def _verify(
     if not matches:
         raise InputError(unknown("finished run", run_id, [run["id"] for run in runs] or ["(the bundle has none)"]))
     old = next((run for run in matches if run["phase"] != "search"), matches[0])
-    if method is None and old["method"] not in COMPOSITIONAL | CLASSIFICATION:
+    if method is None and old["method"] not in built_in_names():
         raise InputError(
             f"this run's method is {old['method']}. A bundle never picks code to run: if you trust it, add "
             f"--method {old['method']}"
@@ -81,17 +86,12 @@ def _verify(
         (store.home / shared).mkdir(exist_ok=True)
         (home.home / shared).symlink_to(store.home / shared)
     params = old["params"] | {key: str(_inside(folder, name)) for key, name in old["texts"].items()} | overrides
-    plan = Plan(
-        load_spec(
-            {
-                "name": "verify",
-                "method": method or old["method"],
-                "params": params,
-                "resources": {"cpu": old["environment"].get("threads", 1)},
-            }
-        ),
-        home,
+    resources = {"cpu": old["environment"].get("threads", 1)}
+    # Not through `load_spec`, which would refuse the key of a secret that the bundle has hidden.
+    spec = Spec.model_validate(
+        {"name": "verify", "method": method or old["method"], "params": params, "resources": resources}
     )
+    plan = Plan(spec, home)
     arm = plan.main
     if isinstance(arm.settings, VisionSettings):
         locate(arm.settings.backbone).fingerprint(home, preferred=old["inputs"].get("backbone"))
@@ -102,16 +102,19 @@ def _verify(
             )
             arm = plan.arm(params, "verify")
     _install_bank(arm, old, folder / "banks", plan)
-    runner.warm(arm.settings, old["seed"], old["phase"] != "search", plan.workspace)
+    runner.warm(arm.inputs, old["seed"], old["phase"] != "search")
     new = runner.run(plan.job(arm, old["seed"], test=old["phase"] != "search"), plan.workspace)
     if new.error:
         raise WorkError(f"the rerun failed:\n{new.error}")
 
-    now = new.metrics | (new.test_metrics or {})
+    now = new.visible_metrics(test=old["phase"] != "search")
+    if old["phase"] == "search":
+        old["metrics"] = unsealed(old["metrics"])
     other_inputs = [
         f"the content of {key}" for key in old["inputs"] | new.inputs if old["inputs"].get(key) != new.inputs.get(key)
     ]
-    other_inputs += ["the method's source"] * (old["version"] != new.version)
+    if old["version"] != new.version:
+        other_inputs.append("the method's source")
     changed = other_inputs + [
         f"{key}: {old['environment'].get(key)} then, {new.environment.get(key)} now"
         for key in old["environment"] | new.environment
@@ -133,17 +136,22 @@ def _verify(
         verdict = "identical"
     else:
         verdict = "within seed noise" if compared and all(map(within_noise, compared)) else "different"
+    if verdict == "different":
+        # An input with a fingerprint is compared by its content, so its path does not matter.
+        cut = [place for place in manifest.get("scrubbed", []) if place.partition(".")[0] not in new.inputs]
+        changed += [f"the setting {place}: the bundle holds no real path or secret" for place in cut]
+        changed = changed or ["nothing that is recorded: the method may draw numbers that its seed does not fix"]
     return Verification(old["id"], verdict, {name: (old["metrics"][name], now.get(name)) for name in compared}, changed)
 
 
 def _install_bank(arm: Arm, old: dict[str, Any], banks: Path, plan: Plan) -> None:
     """The run's bank is known by its text, since a bank's name depends on where the LLM was."""
-    job = arm.settings.text_job(old["seed"], plan.workspace)
+    job = arm.inputs.text_job(old["seed"])
     if job is None:
         return
     for bank in sorted(banks.glob("*.json")):
         write_text(job.path(plan.store), bank.read_text(encoding="utf-8"))
-        if arm.settings.inputs(old["seed"], plan.workspace).get("text") == old["inputs"].get("text"):
+        if arm.inputs.fingerprints(old["seed"]).get("text") == old["inputs"].get("text"):
             return
     raise InputError("the bundle has no text that fits this run: are the labels of this data the same?")
 

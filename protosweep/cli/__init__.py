@@ -10,7 +10,7 @@ import typer
 from protosweep.cli import data, results, sweeps, upkeep
 from protosweep.cli.options import Home
 from protosweep.errors import InputError, Interrupted, WorkError
-from protosweep.progress import say
+from protosweep.system.progress import say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for commands in (sweeps.app, results.app, upkeep.app):

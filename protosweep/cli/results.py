@@ -29,8 +29,8 @@ def sigma(
     metric: Annotated[list[str] | None, typer.Option(help="Only this metric. Can be repeated.")] = None,
     minimize: Annotated[list[str] | None, typer.Option(help="A metric for which lower is better.")] = None,
     maximize: Annotated[list[str] | None, typer.Option(help="A metric that only sounds like a loss.")] = None,
-    method_key: Annotated[str, typer.Option(help="The MLflow parameter that names the method.")] = "method",
-    seed_key: Annotated[str, typer.Option(help="The MLflow parameter that holds the seed.")] = "seed",
+    method_key: Annotated[str, typer.Option(help="The column or MLflow parameter that names the method.")] = "method",
+    seed_key: Annotated[str, typer.Option(help="The column or MLflow parameter that holds the seed.")] = "seed",
     form: Annotated[Literal["text", "markdown", "latex", "csv", "json", "html"], typer.Option("--format")] = "text",
     home: Home = None,
 ) -> None:
@@ -110,10 +110,13 @@ def predict(
 
 @app.command()
 def export(
-    name: Name, to: Annotated[Path | None, typer.Argument(help="NAME.zip by default.")] = None, home: Home = None
+    name: Name,
+    to: Annotated[Path | None, typer.Argument(help="NAME.zip by default.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace a file that is not a bundle.")] = False,
+    home: Home = None,
 ) -> None:
     """Write a relocatable bundle of a sweep."""
-    print(api.export(name, to, home=home))
+    print(api.export(name, to, force=force, home=home))
 
 
 @app.command()

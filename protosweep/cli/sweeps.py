@@ -9,8 +9,8 @@ import typer
 from protosweep import api
 from protosweep.cli.options import Format, Home, Name, Overrides, Spec, print_json, show
 from protosweep.errors import InputError
-from protosweep.progress import duration, say, size
 from protosweep.reports.document import Grid
+from protosweep.system.progress import duration, say, size
 
 app = typer.Typer()
 Restart = Annotated[bool, typer.Option("--restart", help="Start the name afresh. Finished runs stay in the store.")]
@@ -51,7 +51,10 @@ def sweep(
     home: Home = None,
 ) -> None:
     """Run or resume a sweep, and print its σ table."""
-    _finish(api.sweep(spec, *overrides or (), *[f"budget={budget}"] * bool(budget), home=home, restart=restart))
+    overrides = list(overrides or ())
+    if budget:
+        overrides.append(f"budget={budget}")
+    _finish(api.sweep(spec, *overrides, home=home, restart=restart))
 
 
 @app.command()
@@ -170,4 +173,5 @@ def status(
                 one["id"]
             )
     for error, ids in list(failures.items())[:5]:
-        print(f"\nWhy {ids[0]}{f' and {len(ids) - 1} more' * (len(ids) > 1)} failed:\n{error}")
+        others = f" and {len(ids) - 1} more" if len(ids) > 1 else ""
+        print(f"\nWhy {ids[0]}{others} failed:\n{error}")

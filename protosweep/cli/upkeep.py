@@ -9,9 +9,9 @@ import typer
 
 from protosweep import api
 from protosweep.cli.options import Format, Home, print_json, show
-from protosweep.progress import say, size
 from protosweep.reports.document import Grid
 from protosweep.store import Store
+from protosweep.system.progress import say, size
 
 app = typer.Typer()
 
@@ -19,7 +19,7 @@ app = typer.Typer()
 @app.command()
 def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000, home: Home = None) -> None:
     """Serve MLflow's UI on loopback."""
-    from protosweep.platform.tracking import ui_arguments
+    from protosweep.platform.mlflow.client import ui_arguments
 
     store = Store(home)
     api.sync(home=store.home)
@@ -40,7 +40,7 @@ def sync(
 @app.command("home")
 def show_home(form: Format = "text", home: Home = None) -> None:
     """Show what the home holds."""
-    from protosweep.housekeeping import usage
+    from protosweep.store.housekeeping import usage
 
     found = usage(Store(home))
     if form == "json":
@@ -67,7 +67,7 @@ def clean(
     home: Home = None,
 ) -> None:
     """Free the caches. Results, weights, text banks and data stay."""
-    from protosweep import housekeeping
+    from protosweep.store import housekeeping
 
     print(f"{'Would free' if dry_run else 'Freed'} {size(housekeeping.clean(Store(home), checkpoints, dry_run))}")
 
@@ -75,9 +75,9 @@ def clean(
 @app.command()
 def doctor(form: Format = "text", home: Home = None) -> None:
     """Report versions, devices, and what is missing for vLLM."""
-    from protosweep import housekeeping
+    from protosweep.selftests.doctor import doctor as look_at_machine
 
-    found = housekeeping.doctor()
+    found = look_at_machine()
     if form == "json":
         print_json(found)
         return

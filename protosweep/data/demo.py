@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from protosweep.files import derive_seed, replacing, write_text
+from protosweep.system.files import derive_seed, replacing, write_text
 
 PATTERNS = ("striped", "dotted", "checkered", "plain")
 SHAPES = ("circle", "square", "triangle", "star", "hexagon")

@@ -6,7 +6,7 @@ from pathlib import Path
 import httpx
 
 from protosweep.errors import InputError, WorkError
-from protosweep.progress import progress
+from protosweep.system.progress import progress
 
 
 def verify_checksum(path: Path, checksum: str) -> None:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from protosweep.archives import unpack
 from protosweep.data import catalog
+from protosweep.data.archives import unpack
 from protosweep.data.check import Findings, check
 from protosweep.data.download import download, verify_checksum
 from protosweep.data.readers import METADATA, PAIR_FOLDER, metadata_rows, read_dataset
 from protosweep.errors import InputError, WorkError, listing, unknown
-from protosweep.progress import say
 from protosweep.store import Store
+from protosweep.system.progress import say
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from protosweep.errors import InputError, first_line
-from protosweep.progress import progress
 from protosweep.store import Store
+from protosweep.system.progress import progress
 
-MOST_PIXELS = 120_000_000
+MAX_PIXELS = 120_000_000
 SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"}
 # Named, so that a file never reaches a decoder that runs another program, as EPS does.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
@@ -26,8 +26,8 @@ def open_image(path: Path) -> Image.Image:
     """Upright RGB, with transparency laid over white."""
     try:
         with Image.open(path, formats=FORMATS) as file:
-            if file.width * file.height > MOST_PIXELS:
-                raise ValueError(f"{file.width} x {file.height} is over the limit of {MOST_PIXELS:,} pixels")
+            if file.width * file.height > MAX_PIXELS:
+                raise ValueError(f"{file.width} x {file.height} is over the limit of {MAX_PIXELS:,} pixels")
             image = ImageOps.exif_transpose(file)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read the image {path}: {first_line(error)}") from None

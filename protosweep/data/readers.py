@@ -9,9 +9,9 @@ from typing import Any
 from protosweep.data import catalog
 from protosweep.data.dataset import SPLITS, UNSPLIT, Dataset, Example, Kind, clean_label
 from protosweep.data.images import images_under
+from protosweep.data.tables import MAX_BYTES, Table, read_table
 from protosweep.errors import InputError, NotFetchedError, unknown
-from protosweep.files import derive_seed, read_user_json, read_user_text
-from protosweep.tables import MOST_BYTES, Table, read_table
+from protosweep.system.files import derive_seed, read_user_json, read_user_text
 
 PAIR_FOLDER = "compositional-split-natural"
 METADATA = f"metadata_{PAIR_FOLDER}.t7"
@@ -57,7 +57,7 @@ def _standard_layout(root: Path) -> Dataset:
     pairs: dict[str, set[tuple[str, ...]]] = {split: set() for split in SPLITS}
     for split in SPLITS:
         path = root / PAIR_FOLDER / f"{split}_pairs.txt"
-        for number, line in enumerate(read_user_text(path, MOST_BYTES).splitlines(), 1):
+        for number, line in enumerate(read_user_text(path, MAX_BYTES).splitlines(), 1):
             if len(line.split()) == 2:
                 pairs[split].add(tuple(line.split()))
             elif line.strip():
@@ -134,7 +134,7 @@ def _coop_split(path: Path) -> Dataset:
 def _aircraft_lists(root: Path) -> Dataset:
     dataset = Dataset(root, "classes", root / "images_variant_test.txt", root / "images", [])
     for split in SPLITS:
-        lines = read_user_text(root / f"images_variant_{split}.txt", MOST_BYTES).splitlines()
+        lines = read_user_text(root / f"images_variant_{split}.txt", MAX_BYTES).splitlines()
         for row, (number, _, variant) in enumerate((line.strip().partition(" ") for line in lines), 1):
             if variant:
                 dataset.examples.append(Example(f"{number}.jpg", (variant,), split, row))

@@ -15,10 +15,10 @@ from scipy.sparse.csgraph import connected_components, maximum_bipartite_matchin
 from protosweep.data.check import Findings, check, image_keys
 from protosweep.data.dataset import UNSPLIT, Dataset
 from protosweep.data.readers import read_dataset
+from protosweep.data.tables import read_table
 from protosweep.errors import InputError, listing, unknown
-from protosweep.files import write_text
 from protosweep.store import Store
-from protosweep.tables import read_table
+from protosweep.system.files import write_text
 
 ATTEMPTS = 200
 Pair = tuple[str, ...]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.errors import InputError, listing
-from protosweep.files import read_user_json, write_json
+from protosweep.system.files import read_user_json, write_json
 
 KINDS = ("attr", "obj", "class")
 FORMAT = 1

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.errors import InputError
-from protosweep.language.engines import Request
+from protosweep.language.requests import Request
 
 
 def load_tokenizer(folder: Path) -> Any:

@@ -10,8 +10,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit, urlunsplit
 import openai
 
 from protosweep.errors import InputError
-from protosweep.language.engines import Reply, Request
 from protosweep.language.parsers import answer_after, without_reasoning
+from protosweep.language.requests import Reply, Request
 
 AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".azure-api.net")
 REFUSED = re.compile(r"support|not (allowed|permitted)|unknown|unrecognized|extra.forbidden|only the default", re.I)

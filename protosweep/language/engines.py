@@ -1,50 +1,21 @@
-"""What an LLM engine is asked and what it answers, and the choice between engines."""
+"""The choice between LLM engines."""
 
 import importlib.util
 import os
 import uuid
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 from urllib.parse import urlsplit
 
 from protosweep.errors import InputError, unknown
-from protosweep.hub import model_folder
+from protosweep.language.requests import VLLM_PYTHON, Engine
 from protosweep.store import Store
+from protosweep.system.hub import model_folder
 
 ENGINES = ("vllm", "transformers", "openai")
 # vLLM takes any argument of `vllm.LLM`, and checks them itself.
 OPTIONS = {"transformers": ("batch_size", "dtype"), "openai": ("concurrency", "timeout", "attempts")}
-# Names the Python of another environment that holds vLLM, where it cannot share this one.
-VLLM_PYTHON = "PROTOSWEEP_VLLM_PYTHON"
-
-
-@dataclass(frozen=True)
-class Request:
-    """The reply continues `prefill`. With `one_sentence`, it ends at the first full stop."""
-
-    prompt: str
-    prefill: str
-    temperature: float
-    seed: int
-    max_tokens: int
-    one_sentence: bool
-
-
-@dataclass(frozen=True)
-class Reply:
-    text: str = ""
-    cut_off: bool = False
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    error: str | None = None
-
-
-class Engine(Protocol):
-    def generate(self, requests: Sequence[Request]) -> list[Reply]: ...
-
-    def close(self) -> None: ...
 
 
 def split_name(llm: str) -> tuple[str, str]:

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.errors import WorkError, listing
-from protosweep.files import derive_seed, digest, file_digest
 from protosweep.language.bank import TextBank
-from protosweep.language.engines import Engine, EngineChoice, Reply, Request, split_name
+from protosweep.language.engines import EngineChoice, split_name
 from protosweep.language.parsers import distinct, is_refusal, parse_list, parse_sample, without_reasoning
-from protosweep.progress import progress
+from protosweep.language.requests import Engine, Reply, Request
 from protosweep.store import Store
+from protosweep.system.files import derive_seed, digest, file_digest
+from protosweep.system.progress import progress
 
 PATIENCE = 4  # a subject may take this many times the calls that a perfect model would need, plus as many
 FILTER_ROUNDS = 6

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from protosweep.devices import device_for_held_gpu
 from protosweep.language.chat import chat_ids, load_tokenizer
-from protosweep.language.engines import Reply, Request
+from protosweep.language.requests import Reply, Request
+from protosweep.system.devices import device_for_held_gpu
 
 
 class TransformersEngine:

@@ -25,7 +25,7 @@ JSON_OPENS = re.compile(r'^[ \t]*(\[\s*["{]|\{\s*")', re.MULTILINE)
 JSON_STRING = re.compile(r'("(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*")(\s*:)?')
 CONCEPT_PREFIX = re.compile(r"the final concept is:?\s*", re.IGNORECASE)
 TAG = re.compile(r"</?\s*concepts?[^<>]{0,12}>", re.IGNORECASE)
-MOST_CHARACTERS = 400
+MAX_CHARACTERS = 400
 
 
 def without_reasoning(reply: str) -> str:
@@ -47,7 +47,7 @@ def _tidy(line: str) -> str:
 
 def _usable(line: str, most_words: int) -> bool:
     words = re.findall(r"[^\W\d_]{2,}", line)
-    return 0 < len(words) <= most_words and len(line) <= MOST_CHARACTERS and not line.endswith((":", "?"))
+    return 0 < len(words) <= most_words and len(line) <= MAX_CHARACTERS and not line.endswith((":", "?"))
 
 
 def _lines(reply: str) -> list[str]:

@@ -20,11 +20,11 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.errors import InputError, WorkError
-from protosweep.files import digest, read_json
 from protosweep.language import vllm_server
 from protosweep.language.chat import chat_ids, load_tokenizer
-from protosweep.language.engines import VLLM_PYTHON, Reply, Request
+from protosweep.language.requests import VLLM_PYTHON, Reply, Request
 from protosweep.store import Store
+from protosweep.system.files import digest, read_json
 
 OFFLINE = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 MAX_MODEL_LENGTH = 4096

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 CANDIDATES = 4
-MOST_ITERATIONS = 30
+MAX_ITERATIONS = 30
 
 
 def squared_distances(points: Tensor) -> Tensor:
@@ -42,7 +42,7 @@ def lloyd(distances: Tensor, to_centres: Tensor) -> tuple[Tensor, Tensor]:
     inertia = torch.full((sets, restarts), torch.inf)
     labels = torch.zeros(sets, restarts, points)
     moving = torch.arange(sets)
-    for _ in range(MOST_ITERATIONS):
+    for _ in range(MAX_ITERATIONS):
         # Arithmetic on floats: argmin over a short middle axis is several times slower.
         nearest = 1 - (to_centres - to_centres.amin(2, keepdim=True)).sign_()
         new_labels = (nearest * clusters).amax(2, keepdim=True)

@@ -40,7 +40,7 @@ def _short(label: str) -> str:
     return textwrap.fill(label[:60], 26)
 
 
-def _legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
+def legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
     # Given outright, as matplotlib would hide a label that starts with an underscore.
     axes.legend(handles, [_short(label) for label in labels], fontsize=7, loc="center left", bbox_to_anchor=(1, 0.5))
 
@@ -106,7 +106,7 @@ def lines(axes: Axes, series: Mapping[str, tuple[Any, Any]], x: str, y: str) -> 
     if all(float(value).is_integer() for points in series.values() for value in points[0]):
         axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     axes.set(xlabel=x, ylabel=y)
-    _legend(axes, handles, list(series))
+    legend(axes, handles, list(series))
 
 
 def bars(axes: Axes, values: Mapping[str, float], x: str) -> None:
@@ -114,32 +114,3 @@ def bars(axes: Axes, values: Mapping[str, float], x: str) -> None:
     axes.set_yticks(range(len(values)), [_short(label) for label in values])
     axes.invert_yaxis()
     axes.set_xlabel(x)
-
-
-def budget_histogram(axes: Axes, attrs: np.ndarray, objs: np.ndarray) -> None:
-    ks = np.arange(1, max(attrs.max(), objs.max()) + 1)
-    handles = [axes.bar(ks + shift, (own[:, None] == ks).sum(0), 0.4) for own, shift in ((attrs, -0.2), (objs, 0.2))]
-    axes.set(xlabel="K*", ylabel="primitives", xticks=ks)
-    _legend(axes, handles, ["attributes", "objects"])
-
-
-def embedding(axes: Axes, groups: Mapping[str, np.ndarray]) -> None:
-    from sklearn.manifold import TSNE
-
-    points = np.concatenate(list(groups.values()))
-    flat = TSNE(
-        perplexity=min(30, (len(points) - 1) / 3),
-        metric="cosine",
-        init="random",
-        random_state=0,
-        max_iter=500,
-        method="exact",
-    ).fit_transform(points)
-    looks: list[dict[str, Any]] = [
-        {"s": 8, "color": "#999999"},
-        {"s": 90, "marker": "*"},
-        {"s": 40, "facecolors": "none", "edgecolors": COLOURS[1]},
-    ]
-    parts = np.split(flat, np.cumsum([len(group) for group in groups.values()])[:-1])
-    _legend(axes, [axes.scatter(*part.T, **look) for part, look in zip(parts, looks, strict=False)], list(groups))
-    axes.set(xticks=[], yticks=[])

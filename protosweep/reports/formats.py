@@ -56,7 +56,8 @@ def _texts(row: Row) -> dict[str, str]:
 
 
 def block_title(row: Row) -> str:
-    return f"{row.cell.dataset}{': ' * bool(row.cell.dataset)}{row.cell.metric} {'↑' if row.sign > 0 else '↓'}"
+    title = f"{row.cell.metric} {'↑' if row.sign > 0 else '↓'}"
+    return f"{row.cell.dataset}: {title}" if row.cell.dataset else title
 
 
 def grids(table: SigmaTable, brief: bool = False) -> list[Grid]:

@@ -1,118 +1,152 @@
-"""Anyone's results, from a table with a row for each method and seed."""
+"""Anyone's results from a table: a plain one with a row for each method and seed, or a tracker's export."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
+from protosweep.data.tables import Table, column_name, likeness, read_table
 from protosweep.errors import InputError, listing, unknown
+from protosweep.reports.cells import Result, Results, test_metrics_if_any
 from protosweep.reports.document import FORMULA_STARTS
-from protosweep.reports.sigma import Cell, SigmaTable, sigma_table
-from protosweep.tables import likeness, read_table
+from protosweep.spec.metric_names import sign_in_name, split_of
+
+# How MLflow, W&B and Tune mark what is a setting or a metric, and how a run ended.
+SETTING_PREFIXES = ("params.", "tags.", "config/", "config.")
+METRIC_PREFIXES = ("metrics.", "summary.")
+FINISHED = {"finished", "terminated", "complete", "completed", "done", "succeeded"}
+UNFINISHED = {"failed", "fail", "crashed", "killed", "error", "running", "scheduled", "pending", "preempted", "pruned"}
+BOOKKEEPING = {
+    *("name", "id", "notes", "user", "tags", "created", "updated", "runtime", "sweep", "epoch", "step"),
+    *("run id", "run_id", "experiment_id", "start time", "start_time", "end time", "end_time", "duration", "seconds"),
+    *("trial_id", "training_iteration", "timestamp", "date", "pid", "node_ip", "hostname", "logdir", "done"),
+    *("time_this_iter_s", "time_total_s", "time_since_restore", "iterations_since_restore", "timesteps_total"),
+    *("experiment_tag", "warmup_time", "checkpoint_dir_name"),
+}
 
 
-@dataclass(frozen=True)
-class Result:
-    """One run. `where` names it in messages."""
+def read_results(path: Path, wanted: Sequence[str], method_key: str, seed_key: str) -> Results:
+    method_key, seed_key = column_name(method_key), column_name(seed_key)
+    table = read_table(path, [method_key, seed_key], SETTING_PREFIXES)
+    keys = {
+        "dataset": _column(table, "dataset"),
+        "method": _column(table, method_key),
+        "seed": _column(table, seed_key),
+    }
+    state = _state_column(table)
+    is_export = state is not None or any(name.startswith(SETTING_PREFIXES + METRIC_PREFIXES) for name in table.columns)
+    notes = []
+    if is_export:
+        phase, arm = _column(table, "phase"), _column(table, "arm")
+        if phase and arm and method_key == "method":  # protosweep's own runs, whose arms can share a method
+            keys["method"] = arm
+        rows = len(table.rows)
+        table = _evidence(table, str(keys["seed"]), phase if arm else None)
+        if len(table.rows) < rows:
+            notes.append(f"Left out: {rows - len(table.rows)} rows that have no seed, or that chose a search's winner.")
+    for column in filter(None, (keys["method"], keys["dataset"])):
+        _refuse_near_spellings(table, column)
+    labels = [_labels(table, index, keys) for index in range(len(table.rows))]
 
-    dataset: str
-    method: str
-    seed: str
-    metrics: Mapping[str, float]
-    where: str
-    run_id: str = ""
-
-
-def cells_of(results: Iterable[Result], metrics: Sequence[str]) -> list[Cell]:
-    """A seed that lacks a metric which the arm's other seeds have makes the arm incomplete."""
-    arms: dict[str, dict[str, dict[str, Result]]] = {}
-    for result in results:
-        first = arms.setdefault(result.dataset, {}).setdefault(result.method, {}).setdefault(result.seed, result)
-        if first is not result:
-            raise InputError(
-                f"{result.where} repeats the method '{result.method}' with seed {result.seed}, as in {first.where}"
+    others = [name for name in table.columns if name not in (*keys.values(), state)]
+    if wanted:
+        columns = [_named_metric(name, others) for name in wanted]
+    else:
+        columns = [name for name in others if any(map(_is_number, table.columns[name]))]
+        if is_export:
+            columns = test_metrics_if_any(_measured(table, columns, [label[:2] for label in labels]))
+        if left_out := [table.headers[name] for name in others if name not in columns]:
+            why = (
+                "as they are not the metrics to compare (--metric names any)"
+                if is_export
+                else "as they hold no numbers"
             )
-    found = []
-    for dataset, methods in arms.items():
-        for metric in metrics:
-            for method, by_seed in methods.items():
-                values = {seed: result.metrics.get(metric, math.nan) for seed, result in by_seed.items()}
-                if not all(map(math.isnan, values.values())):
-                    found.append(
-                        Cell(dataset, metric, method, values, [r.run_id for r in by_seed.values() if r.run_id])
-                    )
-    return found
+            notes.append(f"Left out, {why}: {listing(left_out, 20)}.")
+    if not columns:
+        raise InputError(f"{path} has no column of numbers beside {method_key} and {seed_key}")
+
+    numbers = {_metric_name(name): table.numbers(name) for name in columns}
+    runs = []
+    for index, row in enumerate(table.rows):
+        metrics = {name: values[index] for name, values in numbers.items()}
+        finished = state is None or table.columns[state][index].lower() in FINISHED
+        runs.append(Result(*labels[index], metrics, f"{path}, row {row}", finished=finished))
+    return Results(runs, {_metric_name(name): table.headers[name] for name in columns}, notes)
 
 
-def _text(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
+def _column(table: Table, key: str) -> str | None:
+    return next((prefix + key for prefix in ("", *SETTING_PREFIXES) if prefix + key in table.columns), None)
+
+
+def _state_column(table: Table) -> str | None:
+    for name in ("status", "state"):
+        if {cell.lower() for cell in table.columns.get(name, [])} & (FINISHED | UNFINISHED):
+            return name
+    return None
+
+
+def _evidence(table: Table, seed: str, phase: str | None) -> Table:
+    """Without parent runs, and without the search runs that chose a winner."""
+    kept = [index for index, cell in enumerate(table.columns[seed]) if cell]
+    if phase:
+        kept = [index for index in kept if table.columns[phase][index] != "search"]
+    if not kept:
+        raise InputError(f"{table.path} has no run with a seed outside a search")
+    columns = {name: [cells[index] for index in kept] for name, cells in table.columns.items()}
+    return Table(table.path, table.separator, table.headers, columns, [table.rows[index] for index in kept])
+
+
+def _measured(table: Table, columns: list[str], arms: list[tuple[str, str]]) -> list[str]:
+    """The columns of an export that are metrics, and not settings or bookkeeping."""
+    if marked := [name for name in columns if name.startswith(METRIC_PREFIXES)]:
+        return marked
+    columns = [name for name in columns if name not in BOOKKEEPING and not name.startswith((*SETTING_PREFIXES, "_"))]
+    if any(name.startswith(SETTING_PREFIXES) for name in table.columns):
+        return columns
+
+    def looks_measured(name: str) -> bool:
+        # A setting is the same for every seed of an arm.
+        varies = len(set(zip(arms, table.columns[name], strict=True))) > len(set(arms))
+        return varies or bool(sign_in_name(table.headers[name]) or split_of(table.headers[name]))
+
+    return [name for name in columns if looks_measured(name)]
+
+
+def _metric_name(column: str) -> str:
+    return column.partition(".")[2] if column.startswith(METRIC_PREFIXES) else column
+
+
+def _named_metric(name: str, columns: list[str]) -> str:
+    for column in columns:
+        if column_name(name) in (column, _metric_name(column)):
+            return column
+    raise InputError(unknown("metric", name, map(_metric_name, columns)))
 
 
 def _is_number(cell: str) -> bool:
     return any(character.isdigit() for character in cell) and not cell.strip("0123456789+-\N{MINUS SIGN}.,eE% ")
 
 
-def read_results(path: Path, wanted: Sequence[str] = ()) -> tuple[list[Result], list[str], list[str]]:
-    """The results, the metrics' names, and the columns that hold no numbers and were left out."""
-    table = read_table(path, ["method", "seed"])
-    others = [name for name in table.columns if name not in ("method", "seed", "dataset")]
-    for name in wanted:
-        if name.lower() not in others:
-            raise InputError(unknown("metric", name, others))
-    columns = [name.lower() for name in wanted] or [
-        name for name in others if any(map(_is_number, table.columns[name]))
-    ]
-    if not columns:
-        raise InputError(f"{path} has no column of numbers beside method and seed")
-    for column in {"method", "dataset"} & table.columns.keys():
-        first: dict[str, tuple[str, int]] = {}
-        for cell, row in zip(table.columns[column], table.rows, strict=True):
-            other, other_row = first.setdefault(likeness(cell), (cell, row))
-            if other != cell:
-                raise InputError(
-                    f"{path}, row {row}: is the {column} {cell!r} the {other!r} of row {other_row}? Spell "
-                    "them alike, or apart"
-                )
-    numbers = {name: table.numbers(name) for name in columns}
-    results = []
-    for index, row in enumerate(table.rows):
-        dataset, method, seed = (
-            _text(table.columns[name][index]) if name in table.columns else "" for name in ("dataset", "method", "seed")
-        )
-        if not method or not seed or ("dataset" in table.columns and not dataset and any(table.columns["dataset"])):
+def _refuse_near_spellings(table: Table, column: str) -> None:
+    first: dict[str, tuple[str, int]] = {}
+    for cell, row in zip(table.columns[column], table.rows, strict=True):
+        other, other_row = first.setdefault(likeness(cell), (cell, row))
+        if other != cell:
             raise InputError(
-                f"{path}, row {row}: the {'method' if not method else 'seed' if not seed else 'dataset'} is empty"
+                f"{table.path}, row {row}: is the {column} {cell!r} the {other!r} of row {other_row}? "
+                "Spell them alike, or apart"
             )
-        whole, _, fraction = seed.replace(",", ".").partition(".")
-        if whole.isdecimal() and not fraction.strip("0"):
-            seed = whole.lstrip("0") or "0"  # spreadsheets write 1 as 1.0
-        metrics = {name: values[index] for name, values in numbers.items()}
-        results.append(Result(dataset, method, seed, metrics, f"{path}, row {row}"))
-    return results, columns, [] if wanted else [table.headers[name] for name in others if name not in columns]
 
 
-def results_table(
-    results: Sequence[Result],
-    metrics: Sequence[str],
-    baseline: str,
-    minimize: Sequence[str],
-    maximize: Sequence[str],
-    ignored: Sequence[str],
-) -> SigmaTable:
-    methods = {result.method for result in results}
-    if baseline not in methods:
-        raise InputError(unknown("baseline", baseline, methods))
-    spelled = {name.lower(): name for name in metrics}
-    for name in (name for name in (*minimize, *maximize) if name.lower() not in spelled):
-        raise InputError(unknown("metric", name, metrics))
-    lower, higher = ([spelled[name.lower()] for name in names] for names in (minimize, maximize))
-    table = sigma_table(cells_of(results, metrics), baseline, lower, higher)
-    if incomplete := [f"{row.cell.method} ({row.cell.metric})" for row in table.rows if row.summary is None]:
-        table.notes.append(f"A seed has no finite value, and the others are not averaged, for {listing(incomplete)}.")
-    if alone := [
-        " ".join(key).strip() for key, rows in table.blocks().items() if not any(row.is_baseline for row in rows)
-    ]:
-        table.notes.append(f"There is no {baseline} to test against for {listing(alone)}.")
-    if ignored:
-        table.notes.append(f"Left out, as they hold no numbers: {listing(ignored)}.")
-    return table
+def _labels(table: Table, index: int, keys: dict[str, str | None]) -> tuple[str, str, str]:
+    """A row's data set, method and seed."""
+    found = []
+    for role, column in keys.items():
+        cell = table.columns[column][index] if column else ""
+        if not cell and column and (role != "dataset" or any(table.columns[column])):
+            raise InputError(f"{table.path}, row {table.rows[index]}: the {role} is empty")
+        # Our own CSV puts an apostrophe before what a spreadsheet would run.
+        found.append(cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell)
+    dataset, method, seed = found
+    whole, _, fraction = seed.replace(",", ".").partition(".")
+    if whole.isdecimal() and not fraction.strip("0"):
+        seed = whole.lstrip("0") or "0"  # spreadsheets write 1 as 1.0
+    return dataset, method, seed

@@ -5,7 +5,7 @@ import math
 import statistics
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,9 @@ from scipy import special, stats
 
 LEVEL = 0.05
 POWER = 0.8
-MOST_SEEDS = 10_000
+MAX_SEEDS = 10_000
+# Values that differ by less than this share of their size differ by rounding alone.
+ROUNDING = 1e-12
 Interval = tuple[float, float]
 
 
@@ -38,7 +40,10 @@ def summarise(values: Sequence[float]) -> Summary:
 
 @dataclass(frozen=True)
 class Difference:
-    """An arm minus its baseline. None stands for what is undefined."""
+    """An arm minus its baseline. None stands for what is undefined.
+
+    An `exact` difference is the same on every seed, so there is no noise to test it against.
+    """
 
     delta: float
     delta_sigma: float | None
@@ -48,6 +53,7 @@ class Difference:
     p: float | None = None
     interval: Interval | None = None
     seeds_needed: int | None = None
+    exact: bool = False
 
 
 def difference(arm: Mapping[Any, float], baseline: Mapping[Any, float]) -> Difference:
@@ -55,19 +61,28 @@ def difference(arm: Mapping[Any, float], baseline: Mapping[Any, float]) -> Diffe
     paired = arm.keys() == baseline.keys()
     a, b = [arm[seed] for seed in (baseline if paired else arm)], list(baseline.values())
     one, other = summarise(a), summarise(b)
-    delta = one.mean - other.mean
-    superiority = float(np.mean(np.sign(np.subtract.outer(a, b))) + 1) / 2
-    known = delta, delta / other.sd if other.sd else None, paired, superiority
-    if one.sd is None or other.sd is None or one.sd == other.sd == 0:
-        return Difference(*known)
-    if a == b:
-        return Difference(*known, 0.0, 1.0, (0.0, 0.0))
+    rounding = ROUNDING * max(map(abs, a + b))
+    delta = one.mean - other.mean if abs(one.mean - other.mean) > rounding else 0.0
+    gaps = np.subtract.outer(a, b)
+    superiority = float(np.mean(np.sign(gaps) * (np.abs(gaps) > rounding)) + 1) / 2
+    untested = Difference(delta, delta / other.sd if other.sd and other.sd > rounding else None, paired, superiority)
+    if one.sd is None or other.sd is None:
+        return untested
+    noise = summarise(np.diag(gaps).tolist()).sd if paired else math.hypot(one.sd, other.sd)
+    if not noise or noise <= rounding:
+        if delta == 0 and other.sd > rounding:  # the seeds vary, and the arms agree on each
+            return replace(untested, t=0.0, p=1.0, interval=(0.0, 0.0), exact=True)
+        return replace(untested, exact=True)
     with warnings.catch_warnings(action="ignore"):  # differences that are nearly constant
         result = stats.ttest_rel(a, b) if paired else stats.ttest_ind(a, b, equal_var=False)
         low, high = np.nan_to_num(result.confidence_interval(1 - LEVEL), nan=delta)
-    noise = statistics.stdev(np.subtract(a, b).tolist()) if paired else math.hypot(one.sd, other.sd)
-    needed = seeds_needed(abs(delta) / noise, paired) if noise else 2
-    return Difference(*known, float(result.statistic), float(result.pvalue), (float(low), float(high)), needed)
+    return replace(
+        untested,
+        t=float(result.statistic),
+        p=float(result.pvalue),
+        interval=(float(low), float(high)),
+        seeds_needed=seeds_needed(abs(delta) / noise, paired),
+    )
 
 
 def seeds_needed(effect: float, paired: bool) -> int | None:
@@ -80,8 +95,8 @@ def seeds_needed(effect: float, paired: bool) -> int | None:
             shift > 100 or stats.nct.sf(critical, freedom, shift) + stats.nct.sf(critical, freedom, -shift) >= POWER
         )
 
-    found = 2 + bisect.bisect_left(range(2, MOST_SEEDS + 1), True, key=enough)
-    return found if found <= MOST_SEEDS else None
+    found = 2 + bisect.bisect_left(range(2, MAX_SEEDS + 1), True, key=enough)
+    return found if found <= MAX_SEEDS else None
 
 
 def holm(p_values: Mapping[Any, float]) -> dict[Hashable, float]:

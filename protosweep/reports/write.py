@@ -10,37 +10,33 @@ from pathlib import Path
 import jinja2
 import yaml
 
-from protosweep.files import write_text
-from protosweep.ledger import Ledger
-from protosweep.reports import diagnostics, document, figures, formats, search_view
+from protosweep.reports import document, figures, formats, search_view
 from protosweep.reports.document import Figure, Grid, Listing, Part, Section
-from protosweep.reports.published import published_parts
 from protosweep.reports.results import SweepResults
 from protosweep.reports.sigma import SigmaTable, number
+from protosweep.system.files import write_text
 
-MOST_DOT_PLOTS = 16
+MAX_DOT_PLOTS = 16
+TABLE_SECTION = "The σ table"
 
 
 def _table_parts(table: SigmaTable) -> Iterator[Part]:
     yield from formats.grids(table)
     yield formats.LEGEND
-    for index, rows in enumerate(list(table.blocks().values())[:MOST_DOT_PLOTS]):
+    for index, rows in enumerate(list(table.blocks().values())[:MAX_DOT_PLOTS]):
         caption = f"{formats.block_title(rows[0])} Each dot is a seed. Under them are the mean and its 95% interval."
         yield figures.draw(
             f"seeds-{index}", caption, functools.partial(figures.seed_dots, rows=rows), 0.9 + 0.42 * len(rows)
         )
 
 
-def _other_metrics(results: SweepResults) -> Iterator[Part]:
-    names = [f"test/{world}/{name}" for world in ("closed", "open") for name in ("seen", "unseen", "hm", "auc")]
-    yield from diagnostics.metric_grid(results, "All test figures, untested", {name: name[5:] for name in names})
-
-
 def _rerun_parts(results: SweepResults) -> Iterator[Part]:
-    ledger = results.ledger
+    sweep = results.sweep
     yield "Save this as spec.yaml, and run: protosweep sweep spec.yaml"
     yield Listing(
-        yaml.safe_dump(ledger.spec, sort_keys=False, allow_unicode=True, default_flow_style=None, width=10_000)
+        yaml.safe_dump(
+            sweep.spec.as_written(), sort_keys=False, allow_unicode=True, default_flow_style=None, width=10_000
+        )
     )
     facts: dict[str, dict[str, None]] = {}
     for record in (run.record for run in results.all_runs if run.record and run.state == "done"):
@@ -62,17 +58,16 @@ def _rerun_parts(results: SweepResults) -> Iterator[Part]:
 
 
 def sections(results: SweepResults) -> list[Section]:
-    table = results.table
-    parts = {
-        "The σ table": [*_table_parts(table), *search_view.arm_curves(results), *_other_metrics(results)],
-        "The search": search_view.search_parts(results),
-        "Sources of variance": search_view.variance_parts(results),
-        "Published against measured": published_parts(results),
-        "Diagnostics": diagnostics.diagnostic_parts(results),
-        "Cost": search_view.cost_parts(results),
-        "To rerun this": _rerun_parts(results),
+    parts: dict[str, list[Part]] = {
+        TABLE_SECTION: [*_table_parts(results.table), *search_view.arm_curves(results)],
+        "The search": list(search_view.search_parts(results)),
     }
-    return [section for title, own in parts.items() if (section := Section(title, list(own))).parts]
+    for reporting in results.reportings:
+        for title, parts_of in reporting.sections.items():
+            parts.setdefault(title, []).extend(parts_of(results))
+    parts["Cost"] = list(search_view.cost_parts(results))
+    parts["To rerun this"] = list(_rerun_parts(results))
+    return [Section(title, own) for title, own in parts.items() if own]
 
 
 def html_page(name: str, about: str, table: SigmaTable, body: list[Section]) -> str:
@@ -85,13 +80,13 @@ def html_page(name: str, about: str, table: SigmaTable, body: list[Section]) -> 
 
 
 def table_page(name: str, table: SigmaTable) -> str:
-    return html_page(name, "", table, [Section("The σ table", list(_table_parts(table)))])
+    return html_page(name, "", table, [Section(TABLE_SECTION, list(_table_parts(table)))])
 
 
 def _markdown(name: str, table: SigmaTable, body: list[Section]) -> str:
     text = document.markdown_text
     blocks = [f"# {text(name)}", f"**{text(table.headline())}**"]
-    blocks += ["\n".join(f"- {text(line)}" for line in lines) for lines in (table.verdicts() + table.notes,)]
+    blocks.append("\n".join(f"- {text(line)}" for line in table.verdicts() + table.notes))
     for section in body:
         blocks += [f"## {section.title}", *map(document.markdown_part, section.parts)]
     return "\n\n".join(blocks) + "\n"
@@ -99,7 +94,7 @@ def _markdown(name: str, table: SigmaTable, body: list[Section]) -> str:
 
 def _runs_csv(results: SweepResults) -> str:
     runs = results.all_runs
-    settings = list(dict.fromkeys(key for run in runs for key in run.entry.params))
+    settings = list(dict.fromkeys(key for run in runs for key in run.configuration.params))
     metrics = sorted({name for run in runs for name in run.metrics})
     header = [
         "run_id",
@@ -115,17 +110,18 @@ def _runs_csv(results: SweepResults) -> str:
     ]
     rows: list[list[object]] = [list(header)]
     for run in runs:
-        entry, seconds = run.entry, run.record and round(run.record.seconds, 3)
+        configuration, seconds = run.configuration, run.record and round(run.record.seconds, 3)
         params = [
-            json.dumps(value) if isinstance(value, list | dict) else value for value in map(entry.params.get, settings)
+            json.dumps(value) if isinstance(value, list | dict) else value
+            for value in map(configuration.params.get, settings)
         ]
         rows.append(
             [
                 run.id,
-                entry.phase,
-                entry.dataset,
-                entry.label,
-                entry.method,
+                configuration.phase,
+                configuration.dataset,
+                configuration.label,
+                configuration.method,
                 run.seed,
                 run.state,
                 seconds,
@@ -136,22 +132,23 @@ def _runs_csv(results: SweepResults) -> str:
     return document.csv_text(rows)
 
 
-def write_report(ledger: Ledger) -> SweepResults:
-    results = SweepResults(ledger)
-    table, body = results.table, sections(results)
+def report_files(results: SweepResults) -> dict[str, str]:
+    """Each file's text, by its path in the report's folder."""
+    sweep, table, body = results.sweep, results.table, sections(results)
     files = {
-        "report.html": html_page(ledger.name, ledger.spec.get("about", ""), table, body),
-        "report.md": _markdown(ledger.name, table, body),
+        "report.html": html_page(sweep.name, sweep.spec.about, table, body),
+        "report.md": _markdown(sweep.name, table, body),
         "sigma.tex": formats.as_latex(table),
         "sigma.csv": formats.as_csv(table),
         "runs.csv": _runs_csv(results),
     }
-    files |= {
-        f"figures/{part.name}.svg": part.svg for section in body for part in section.parts if isinstance(part, Figure)
-    }
-    folder = ledger.folder / "report"
+    drawn = [part for section in body for part in section.parts if isinstance(part, Figure)]
+    return files | {f"figures/{figure.name}.svg": figure.svg for figure in drawn}
+
+
+def write_report(results: SweepResults) -> None:
+    folder, files = results.sweep.folder / "report", report_files(results)
     for name, text in files.items():
         write_text(folder / name, text)
     for stale in set(folder.glob("figures/*.svg")) - {folder / name for name in files}:
         stale.unlink(missing_ok=True)
-    return results

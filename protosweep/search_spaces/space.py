@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-MOST_CONFIGURATIONS = 100_000
+MAX_CONFIGURATIONS = 100_000
 
 
 class Range(BaseModel):
@@ -70,11 +70,16 @@ def grid(space: Space) -> Iterator[dict[str, Any]]:
         yield dict(zip(space, values, strict=True))
 
 
-def probes(space: Space, crossed: set[str]) -> Iterator[dict[str, Any]]:
-    """Every combination of the `crossed` keys, each with every choice and range end of one other key at a time."""
-    others = {key: one.ends() if isinstance(one, Range) else one for key, one in space.items() if key not in crossed}
+def corners(space: Space) -> dict[str, list[Any]]:
+    """The space with each range cut down to its two ends."""
+    return {key: domain.ends() if isinstance(domain, Range) else domain for key, domain in space.items()}
+
+
+def probes(space: Mapping[str, list[Any]], crossed: set[str]) -> Iterator[dict[str, Any]]:
+    """Every combination of the `crossed` keys, each with every choice of one other key at a time."""
+    others = {key: values for key, values in space.items() if key not in crossed}
     first = {key: values[0] for key, values in others.items()}
-    for point in grid({key: domain for key, domain in space.items() if key in crossed}):
+    for point in grid({key: values for key, values in space.items() if key in crossed}):
         yield first | point
         for key, values in others.items():
             yield from (first | point | {key: value} for value in values[1:])

@@ -16,19 +16,20 @@ import torch
 
 from protosweep import api
 from protosweep.data.images import images_under
-from protosweep.devices import cap_gpu_memory, gpu_problem, missing_for_compile
-from protosweep.environment import usable_cores
 from protosweep.errors import Interrupted
-from protosweep.language.engines import VLLM_PYTHON, EngineChoice, Request, has_vllm
-from protosweep.planning import Plan
+from protosweep.language.engines import EngineChoice, has_vllm
+from protosweep.language.requests import VLLM_PYTHON, Request
 from protosweep.selftests.samples import Samples
 from protosweep.selftests.tiny_models import BUILDERS, LLM_WORDS
 from protosweep.spec import load_spec
 from protosweep.store import Store
-from protosweep.trainables import runner
-from protosweep.trainables.methods import CLASSIFICATION, COMPOSITIONAL
-from protosweep.trainables.saved import Query, Saved
-from protosweep.trainables.workspace import Workspace
+from protosweep.sweeps.plan import Plan
+from protosweep.system.devices import cap_gpu_memory, gpu_problem, missing_for_compile
+from protosweep.system.environment import usable_cores
+from protosweep.trainables.core import runner
+from protosweep.trainables.core.registry import built_in_names
+from protosweep.trainables.core.saved import Query, Saved
+from protosweep.trainables.core.workspace import Workspace
 
 # The largest difference from the CPU's fp32, as a share of the values' size. bf16 has 8 bits.
 TOLERANCE = {"fp32": 0.002, "auto": 0.05}
@@ -59,9 +60,9 @@ def _build(samples: Samples, spec: dict[str, Any], *overrides: str) -> Any:
 
 
 def method_specs(samples: Samples) -> dict[str, dict[str, Any]]:
-    specs = {name: samples.compositional(name) for name in COMPOSITIONAL}
+    specs = {name: samples.compositional(name) for name in built_in_names("compositional")}
     specs["lgpro with heads"] = samples.compositional("lgpro", tuning="heads", k="adaptive", feasibility=True)
-    return specs | {f"{name} on classes": samples.classification(name) for name in CLASSIFICATION}
+    return specs | {f"{name} on classes": samples.classification(name) for name in built_in_names("classes")}
 
 
 def method_difference(samples: Samples, spec: dict[str, Any], precision: str) -> float:
@@ -139,7 +140,7 @@ def resume(samples: Samples) -> str:
     store, pauses = _new_store(samples), itertools.count(1)
     unbroken = api.run(spec, home=_new_store(samples).home)
     plan = Plan(load_spec(spec), store)
-    runner.warm(plan.main.settings, 0, False, plan.workspace)
+    runner.warm(plan.main.inputs, 0, False)
     plan.workspace.stop_requested = lambda: next(pauses) >= 7  # inside the second epoch
     try:
         runner.run(plan.job(plan.main, 0, False), plan.workspace)

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from protosweep.errors import InputError, unknown
-from protosweep.files import read_json, write_json
-from protosweep.progress import say
+from protosweep.system.files import read_json, write_json
+from protosweep.system.progress import say
 
 SKIPPED_STATUS = 77
 KIND = "protosweep selftest"
@@ -100,7 +100,7 @@ def _refuse_to_overwrite(path: Path) -> None:
 
 
 def _look_at_machine(path: Path) -> SelfTest:
-    from protosweep.housekeeping import doctor
+    from protosweep.selftests.doctor import doctor
 
     machine = doctor()
     if shutil.which("nvidia-smi"):

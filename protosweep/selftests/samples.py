@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.data.demo import PATTERNS, SHAPES, draw_demo_set, picture
-from protosweep.files import read_json, write_json
 from protosweep.selftests import tiny_models
+from protosweep.system.files import read_json, write_json
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,12 @@ from torch.nn.functional import normalize
 from protosweep.numerics.bank import PrototypeBank, Transport
 from protosweep.selftests import plain, tiny_models
 from protosweep.store import Store
-from protosweep.trainables.czsl.learner import Batch, Learner
-from protosweep.trainables.czsl.models import FullModel
-from protosweep.trainables.czsl.settings import LGProSettings
-from protosweep.trainables.czsl.trainable import LGPro
-from protosweep.trainables.workspace import Workspace
+from protosweep.trainables.compositional.learner import Batch
+from protosweep.trainables.compositional.lgpro.learner import PrototypeLearner
+from protosweep.trainables.compositional.lgpro.method import LGPro
+from protosweep.trainables.compositional.lgpro.models import FullModel
+from protosweep.trainables.compositional.lgpro.settings import LGProSettings
+from protosweep.trainables.core.workspace import Workspace
 
 SHAPES = {"ut-zappos": (16, 12, 83), "mit-states": (115, 245, 1262), "cgqa": (413, 674, 5592)}
 GPU = torch.cuda.is_available()
@@ -58,7 +59,7 @@ def workspace() -> Workspace:
     return Workspace(Store(SCRATCH.name), threads=torch.get_num_threads())
 
 
-def random_learner(shape: str, backbone: str, **params: Any) -> tuple[Learner, Batch, np.ndarray]:
+def random_learner(shape: str, backbone: str, **params: Any) -> tuple[PrototypeLearner, Batch, np.ndarray]:
     """A learner in mid-training, with full queues, and one batch on its device."""
     attrs, objs, pairs = SHAPES[shape]
     torch.manual_seed(0)
@@ -78,7 +79,7 @@ def random_learner(shape: str, backbone: str, **params: Any) -> tuple[Learner, B
         inputs = normalize(torch.randn(len(chosen), dim), dim=-1)
     parts = inputs, labels // objs, labels % objs, chosen
     return (
-        Learner(settings, model, bank.to(place.device), seen),
+        PrototypeLearner(settings, model, bank.to(place.device), seen),
         Batch(*(part.to(place.device) for part in parts)),
         seen,
     )

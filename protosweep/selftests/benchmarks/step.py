@@ -18,7 +18,7 @@ from protosweep.selftests.benchmarks.common import (
     seconds,
     use_plain_transport,
 )
-from protosweep.trainables.czsl.models import FullModel
+from protosweep.trainables.compositional.lgpro.models import FullModel
 
 
 def measure(shape: str, path: str, backbone: str, repeats: int) -> list[torch.Tensor]:

@@ -1,0 +1,151 @@
+"""Cached features of a frozen backbone. The model is loaded only when something is missing."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from protosweep.backbones import loading, source
+from protosweep.backbones.row_cache import RowCache
+from protosweep.data.images import contents, open_image
+from protosweep.errors import InputError
+from protosweep.store import Store
+from protosweep.system.devices import Precision, tensor_float32
+from protosweep.system.progress import progress
+
+if TYPE_CHECKING:
+    from protosweep.backbones.base import Backbone
+
+
+class Encoder:
+    """A backbone on one device, at one precision.
+
+    Passes that are repeated at every step or view run in bf16 when `half_precision` is true. Features that are
+    cached are computed once, so `auto` gives them the finer TF32.
+    """
+
+    def __init__(
+        self, name: str, store: Store, device: str, download: bool = True, precision: Precision = "fp32"
+    ) -> None:
+        self.store, self.device, self.precision = store, device, precision
+        self.source = source.locate(name, download)
+        self.fingerprint = self.source.fingerprint(store)
+        self.pause_point: Callable[[], None] = lambda: None
+
+    @functools.cached_property
+    def half_precision(self) -> bool:
+        if self.precision == "auto":
+            return self.device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return self.precision == "bf16"
+
+    @property
+    def uses_tf32(self) -> bool:
+        return self.device == "cuda" and self.precision != "fp32"
+
+    def autocast(self, enabled: bool = True) -> torch.autocast:
+        """For a pass through `backbone(self.half_precision)`."""
+        return torch.autocast(self.device, torch.bfloat16, enabled=enabled and self.half_precision)
+
+    def cache_name(self, half: bool = False) -> str:
+        """Features that were rounded are cached apart from those in fp32."""
+        if half:
+            return f"{self.fingerprint}-bf16"
+        return f"{self.fingerprint}-tf32" if self.uses_tf32 else self.fingerprint
+
+    def prove(self) -> None:
+        """Refuse now a backbone that would be refused when a trial loads it. Each is loaded for this only once."""
+
+        def attempt() -> dict[str, np.ndarray]:
+            loading.load(self.source, "cpu", False, self.fingerprint)
+            return {"proved": np.array(True)}
+
+        self.store.cached("proofs", self.fingerprint, attempt)
+
+    def backbone(self, half: bool = False) -> "Backbone":
+        return loading.load(self.source, self.device, half, self.fingerprint)
+
+    @functools.cached_property
+    def logit_scale(self) -> float:
+        found = self.store.cached("scales", self.fingerprint, lambda: {"s": np.array(self.backbone().logit_scale)})
+        return float(found["s"])
+
+    def texts(self, texts: Sequence[str]) -> Tensor:
+        """Unit features [text, dim].
+
+        The list is cached as a whole. Rounding depends on what shares a batch, and this way
+        the result never depends on what was encoded before.
+        """
+
+        def encode() -> dict[str, np.ndarray]:
+            from protosweep.backbones.prompts import encode_texts
+
+            backbone = self.backbone()
+            with tensor_float32(self.uses_tf32):
+                return {"features": encode_texts(backbone, texts).cpu().numpy()}
+
+        key = [self.cache_name(), [self.source.spelled(text) for text in texts]]
+        features = self.store.cached("texts", key, encode)["features"]
+        return torch.from_numpy(features).to(self.device)
+
+    def text_groups(self, groups: Sequence[Sequence[str]], title: str = "Encoding text") -> Iterator[Tensor]:
+        with progress(title, sum(map(len, groups))) as advance:
+            for group in groups:
+                yield self.texts(group)
+                advance(len(group))
+
+    def per_image(
+        self, stage: str, recipe: object, paths: Sequence[Path], compute: Callable[[list[Path]], np.ndarray], shard: int
+    ) -> Callable[[Sequence[int]], Tensor]:
+        """Cache `compute`'s row for each image, and return a reader of rows by position in `paths`."""
+        found = contents(paths, self.store)
+        if problem := next((content.problem for content in found if content.problem), None):
+            raise InputError(problem)
+        keys = [content.digest for content in found]
+        path_of = dict(zip(keys, paths, strict=True))
+        cache = RowCache(self.store, stage, recipe, self.pause_point)
+        cache.fill(keys, lambda part: compute([path_of[key] for key in part]), f"Encoding images ({stage})", shard)
+        return lambda positions: torch.from_numpy(cache.read([keys[position] for position in positions]))
+
+    def pixels(self, paths: Sequence[Path], backbone: "Backbone") -> Callable[[Sequence[int]], Tensor]:
+        """A reader of uint8 [image, 3, side, side], decoded once for every trial."""
+        return self.per_image("pixels", repr(backbone.framing), paths, lambda part: decode(part, backbone), 512)
+
+    def raw_images(self, paths: Sequence[Path]) -> Tensor:
+        """Unnormalised features [image, dim]."""
+        half = self.precision == "bf16"
+
+        @torch.no_grad()
+        def encode(part: list[Path]) -> np.ndarray:
+            backbone = self.backbone(half)
+            batches = torch.from_numpy(decode(part, backbone)).split(8 if self.device == "cpu" else 128)
+            with self.autocast(half), tensor_float32(self.uses_tf32):
+                return torch.cat([backbone.encode_pixels(batch) for batch in batches]).float().cpu().numpy()
+
+        read = self.per_image("features", self.cache_name(half), paths, encode, 64 if self.device == "cpu" else 1024)
+        return read(range(len(paths))).to(self.device)
+
+    def patch_tokens(self, paths: Sequence[Path]) -> Callable[[Sequence[int]], Tensor]:
+        """A reader of the image tower's last tokens, [image, token, width], on the CPU. A class token is the first."""
+
+        @torch.no_grad()
+        def encode(part: list[Path]) -> np.ndarray:
+            backbone = self.backbone()
+            with tensor_float32(self.uses_tf32):
+                return backbone.patch_tokens(torch.from_numpy(decode(part, backbone))).cpu().numpy()
+
+        return self.per_image("patches", self.cache_name(), paths, encode, 64)
+
+    def images(self, paths: Sequence[Path]) -> Tensor:
+        """Unit features [image, dim]."""
+        return functional.normalize(self.raw_images(paths), dim=-1)
+
+
+def decode(paths: Sequence[Path], backbone: "Backbone") -> np.ndarray:
+    with ThreadPoolExecutor(4) as pool:
+        return np.stack(list(pool.map(lambda path: backbone.framing.pixels(open_image(path)), paths)))

@@ -1,0 +1,1 @@
+"""MLflow: the mirror of the store, logged models, and other people's experiments."""

@@ -1,0 +1,83 @@
+"""What MLflow should hold for a configuration and for a run."""
+
+import statistics
+from dataclasses import dataclass, field
+from typing import Any
+
+from protosweep.store.records import INTERRUPTED
+from protosweep.store.sweep_record import Configuration, Run, is_complete
+from protosweep.system.files import digest
+
+STATUS = {"done": "FINISHED", "running": "RUNNING", "failed": "FAILED", "pruned": "KILLED"}
+
+
+@dataclass
+class Desired:
+    """What one MLflow run should hold."""
+
+    key: str
+    name: str
+    status: str
+    params: dict[str, Any]
+    tags: dict[str, str]
+    metrics: dict[str, float]
+    history: list[dict[str, float]] = field(default_factory=list)
+    started: float = 0.0
+    seconds: float = 0.0
+
+
+def child_run(run: Run) -> Desired:
+    record, configuration = run.record, run.configuration
+    assert record is not None
+    tags = {
+        "superseded": str(configuration.superseded),
+        "run_id": run.id,
+        "state": run.state,
+        "method_version": record.version,
+        "marks": "; ".join(record.marks),
+    }
+    tags |= {f"fingerprint.{key}": value for key, value in record.inputs.items()}
+    tags |= {f"environment.{key}": value for key, value in record.environment.items()}
+    if "commit" in record.environment:
+        tags["mlflow.source.git.commit"] = record.environment["commit"]
+    return Desired(
+        key=f"{configuration.key}/{run.id}",
+        name=f"{configuration.label[:150]}, seed {run.seed}",
+        status="KILLED" if run.error == INTERRUPTED else STATUS[run.state],
+        params={**configuration.params, "method": configuration.method, "seed": run.seed},
+        tags=tags | {"error": (run.error or "")[-4000:]},
+        metrics=run.metrics,
+        history=record.curves(),
+        started=record.started,
+        seconds=record.seconds,
+    )
+
+
+def parent_run(configuration: Configuration, runs: list[Run], live: bool) -> Desired:
+    metrics: dict[str, float] = {}
+    if complete := is_complete(configuration, runs):  # never the mean of the survivors
+        metrics["n"] = len(runs)
+        for name in set.intersection(*(set(run.metrics) for run in runs)):
+            values = [run.metrics[name] for run in runs]
+            metrics[f"{name}_mean"] = statistics.fmean(values)
+            if len(values) > 1:
+                metrics[f"{name}_sd"] = statistics.stdev(values)
+    failed = any(run.state == "failed" and run.error != INTERRUPTED for run in runs)
+    if complete:
+        state = "done"
+    elif configuration.pruned:
+        state = "pruned"
+    elif failed:
+        state = "failed"
+    else:
+        state = "running" if live else "stopped"
+    settings = {key: value for key, value in configuration.params.items() if not str(value).startswith("/")}
+    first_run = next(iter(configuration.runs.values()))
+    return Desired(
+        key=f"{configuration.key}/{digest([configuration.method, configuration.label, settings, first_run])}",
+        name=f"{configuration.dataset} {configuration.label}".strip()[:200],
+        status=STATUS.get(state, "KILLED"),
+        params={**configuration.params, "method": configuration.method},
+        tags={"state": "superseded" if configuration.superseded else state},
+        metrics=metrics,
+    )

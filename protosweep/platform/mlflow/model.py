@@ -1,0 +1,67 @@
+"""A confirmed winner as an MLflow model. It is saved as code and safetensors, with no pickle."""
+
+import shutil
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import mlflow.pyfunc
+
+from protosweep.errors import InputError
+from protosweep.store import Store
+from protosweep.store.sweep_record import Run, SweepRecord
+from protosweep.system.environment import versions
+from protosweep.trainables.core.saved import Query, Saved, copy_model
+from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.user.imports import own_sources, source_root
+
+ENTRY_POINT = """import mlflow
+
+from protosweep.platform.mlflow.model import Predictor
+
+mlflow.models.set_model(Predictor())
+"""
+
+
+class Predictor(mlflow.pyfunc.PythonModel):
+    """Takes a list of image paths, and gives each image's best guesses."""
+
+    def load_context(self, context: Any) -> None:
+        folder = Path(context.artifacts["run"])
+        self.saved = Saved.load(folder, [folder / "code"], context.model_config or {})
+        self.workspace = Workspace(Store())
+
+    def predict(self, context: Any, model_input: list[str], params: Any = None):  # type: ignore[no-untyped-def]
+        return self.saved.predict([Path(path).resolve() for path in model_input], Query(), self.workspace)
+
+
+def log_model(client: mlflow.MlflowClient, mlflow_run: str, sweep: SweepRecord, run: Run) -> bool:
+    """False for a method that cannot predict."""
+    assert run.record is not None
+    folders = sweep.manifest.folders
+    try:
+        saved = Saved.load(sweep.store.run_folder(run.id), folders)
+    except InputError:
+        return False
+    with tempfile.TemporaryDirectory() as name, warnings.catch_warnings(action="ignore"):
+        scratch = Path(name)
+        copy_model(sweep.store, run.record, scratch / "run")
+        module, own, _ = run.record.method.partition(":")
+        if own:
+            root = source_root(module, folders)
+            for path in own_sources(module, root).values():
+                (scratch / "run/code" / path.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, scratch / "run/code" / path.relative_to(root))
+        (scratch / "entry.py").write_text(ENTRY_POINT)
+        mlflow.pyfunc.save_model(
+            str(scratch / "model"),
+            python_model=str(scratch / "entry.py"),
+            artifacts={"run": str(scratch / "run")},
+            model_config=dict.fromkeys(saved.movable, ""),
+            pip_requirements=[
+                f"{package}=={versions()[package]}" for package in ("torch", "transformers", "open-clip-torch")
+            ],
+        )
+        client.log_artifacts(mlflow_run, str(scratch / "model"), "model")
+    return True

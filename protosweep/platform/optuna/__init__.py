@@ -1,0 +1,1 @@
+"""Optuna: the sampler, and the journal of a search."""

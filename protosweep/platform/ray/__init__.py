@@ -1,0 +1,1 @@
+"""Ray: the cluster, the pool of LLM actors, and Tune as the executor."""

@@ -1,0 +1,121 @@
+"""A sweep's work on Ray: Ray Data generates text, one worker encodes, and Tune places the runs."""
+
+import functools
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from protosweep.backbones.loading import load
+from protosweep.errors import Interrupted
+from protosweep.language.generate import TextJob
+from protosweep.platform.ray.cluster import Cluster
+from protosweep.platform.ray.describe import describe
+from protosweep.sweeps.executor import Stop
+from protosweep.sweeps.plan import Plan, Stage
+from protosweep.sweeps.schedule import Schedule
+from protosweep.system.progress import say
+from protosweep.trainables.core import runner
+from protosweep.trainables.core.registry import load_method
+from protosweep.trainables.core.workspace import Workspace
+
+GRACE_SECONDS = 20.0
+REFRESH_SECONDS = 20.0
+MAX_CORES_BESIDE_A_GPU = 4
+
+
+class RayExecutor:
+    """Ray starts only when there is work for it."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.cluster = Cluster(plan.store)
+
+    @functools.cached_property
+    def resources(self) -> dict[str, float]:
+        """What each trial takes. Every node that could take one is checked too."""
+        asked, cluster = self.plan.spec.resources, self.cluster
+        gpu = asked.gpu
+        if gpu is None:
+            gpu = 1.0 if self.plan.main.method.declared("uses_gpu", False) and cluster.has_gpu() else 0.0
+        nodes = cluster.nodes() + cluster.coming_nodes()
+        beside_the_gpu = min((node.get("CPU", 0) * gpu / node["GPU"] for node in nodes if node.get("GPU")), default=1)
+        resources = cluster.fit(asked.cpu or max(min(int(beside_the_gpu), MAX_CORES_BESIDE_A_GPU), 1), gpu, "a trial")
+        cluster.check_nodes(self.plan.paths())
+        return resources
+
+    def check_resources(self) -> None:
+        _ = self.resources
+
+    def describe(self, jobs: Sequence[TextJob]) -> None:
+        self.check_resources()
+        describe(jobs, self.plan.spec.describe, self.cluster, self.plan.spec.folders)
+
+    def warm(self, stages: Sequence[Stage]) -> None:
+        on_gpu = self.resources["GPU"] > 0
+        work = [
+            (stage.arm.method.name, stage.arm.method.version, stage.arm.settings.active(), stage.seed, stage.test)
+            for stage in stages
+            if not stage.arm.method.takes_any_key
+        ]
+        workspace = Workspace(self.plan.store, on_gpu, holds_gpu=on_gpu)
+        # The driver never touches a card: its CUDA context would stay beside the trials.
+        if work and (on_gpu or len(self.cluster.nodes()) > 1):
+            self.cluster.call(_warm, self.resources, work, self.plan.spec.folders, workspace)
+        else:
+            workspace.data = self.plan.workspace.data
+            _warm(work, self.plan.spec.folders, workspace)
+        load.cache_clear()  # the driver's memory goes to the trials
+
+    def run(self, schedule: Schedule, stop: Stop) -> None:
+        from protosweep.platform.ray.tune import run_trials
+
+        watch = Watch(schedule, stop, self.cluster, self.resources)
+        watch.stop_file.unlink(missing_ok=True)
+        try:
+            run_trials(
+                schedule, self.resources, watch.stop_file, watch.tick, lambda: watch.capacity, self.cluster.scratch
+            )
+        except Interrupted:
+            say("Some runs did not reach a checkpoint in time, and go back to their last one")
+        finally:
+            self.cluster.close()
+            watch.stop_file.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self.cluster.close()
+
+
+class Watch:
+    """Follows the cluster's size while trials run, and asks them to stop through a file that every node sees."""
+
+    def __init__(self, schedule: Schedule, stop: Stop, cluster: Cluster, resources: dict[str, float]) -> None:
+        self.schedule, self.stop, self.cluster, self.resources = schedule, stop, cluster, resources
+        self.stop_file = schedule.sweep.folder / "stop"
+        self.capacity = cluster.capacity(resources)
+        self.refreshed_at = time.monotonic()
+        self.stopped_at: float | None = None
+        self.out_of_time = False
+
+    def tick(self) -> None:
+        """Raises `Interrupted` when the trials should be waited for no longer."""
+        now = time.monotonic()
+        if now - self.refreshed_at > REFRESH_SECONDS:
+            self.refreshed_at, self.capacity = now, self.cluster.capacity(self.resources)
+            self.schedule.announce_running()
+        if self.stopped_at is None:
+            if self.stop.wanted():
+                self.stopped_at, self.out_of_time = now, self.stop.out_of_time()
+                say("The time budget is spent: stopping" if self.out_of_time else "Stopping at the next checkpoint")
+                self.stop_file.touch()
+        elif self.out_of_time:
+            if self.stop.interrupted():
+                raise Interrupted
+        elif now - self.stopped_at > GRACE_SECONDS:
+            raise Interrupted
+
+
+def _warm(work: list[tuple[str, str, dict[str, Any], int, bool]], folders: list[Path], workspace: Workspace) -> None:
+    for name, version, params, seed, test in work:
+        method = load_method(name, folders, version=version)
+        runner.warm(method.inputs(method.settings(params), workspace), seed, test)

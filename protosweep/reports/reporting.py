@@ -1,0 +1,29 @@
+"""What a method adds to reports. Reports themselves know no method."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from protosweep.reports.document import Part
+from protosweep.store.sweep_record import Configuration
+from protosweep.system.files import Arrays
+
+
+@dataclass(frozen=True)
+class Reporting:
+    """A method names one of these in its `reports`, as 'module:NAME'. Every part is optional.
+
+    `sections` maps a title to a function from `SweepResults` to that section's parts.
+    `signs` gives +1 or -1 for metrics whose names do not say which way is better.
+    `diagnostics` are the starts of metrics' names that can move while the model does not.
+    `per_image` gives, for a metric, each test image's score from a run's test outputs, or None.
+    `ignores_seed` says whether a configuration gives the same result with every seed.
+    """
+
+    sections: Mapping[str, Callable[[Any], Iterable[Part]]] = field(default_factory=dict)
+    signs: Mapping[str, int] = field(default_factory=dict)
+    diagnostics: Sequence[str] = ()
+    per_image: Mapping[str, Callable[[Arrays], np.ndarray | None]] = field(default_factory=dict)
+    ignores_seed: Callable[[Configuration], bool] = lambda _configuration: False

@@ -1,0 +1,28 @@
+"""What this machine can run."""
+
+import platform
+from typing import Any
+
+from protosweep.language.engines import has_vllm
+from protosweep.system.devices import gpu_problem, missing_for_compile
+from protosweep.system.environment import usable_cores, versions
+
+
+def doctor() -> dict[str, Any]:
+    import torch
+
+    problem = gpu_problem()
+    cards = [] if problem else [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+    needs = {
+        "the package: install protosweep's 'vllm' extra": has_vllm(),
+        "a CUDA GPU that torch can use": bool(cards),
+        "Linux": platform.system() == "Linux",
+    }
+    return {
+        "versions": versions(),
+        "cores": usable_cores(),
+        "gpus": [f"{card.name}, {card.total_memory / 2**30:.0f} GiB" for card in cards],
+        "gpu_problem": [problem] if problem else [],
+        "missing_for_vllm": [need for need, met in needs.items() if not met],
+        "missing_for_compile": missing_for_compile("cuda" if cards else "cpu"),
+    }

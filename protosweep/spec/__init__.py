@@ -1,0 +1,6 @@
+"""The spec: what a sweep is, and how it is read from YAML with overrides."""
+
+from protosweep.spec.loading import load_spec
+from protosweep.spec.models import Compare, Confirm, Describe, Resources, Search, Spec
+
+__all__ = ["Compare", "Confirm", "Describe", "Resources", "Search", "Spec", "load_spec"]

@@ -1,0 +1,249 @@
+"""The spec's sections and keys."""
+
+import math
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import parse_qs, urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from protosweep.errors import unknown
+from protosweep.search_spaces.space import MAX_CONFIGURATIONS, Range, size
+from protosweep.spec.messages import explain
+from protosweep.spec.metric_names import split_of
+from protosweep.system.files import FOLDER_NAME, digest
+
+DEFAULT_TRIALS = 20
+# The one key of `params` that means the same to every method: what it runs on.
+DATA_KEY = "data"
+
+
+def _distinct(seeds: list[int]) -> list[int]:
+    if len(set(seeds)) < len(seeds):
+        raise ValueError("a seed is listed twice")
+    return seeds
+
+
+def _whole_above_one(gpu: float | None) -> float | None:
+    if gpu and gpu > 1 and not gpu.is_integer():
+        raise ValueError("above 1, it must be a whole number")
+    return gpu
+
+
+Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(min_length=1), AfterValidator(_distinct)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Search(Section):
+    sampler: Literal["tpe", "random", "grid"] = Field("tpe", description="How configurations are proposed.")
+    trials: int | None = Field(
+        None, ge=1, le=MAX_CONFIGURATIONS, description="Configurations to try: 20 by default, or the whole grid."
+    )
+    seeds: Seeds = Field([0, 1, 2], description="A configuration's score is its mean over these.")
+    metric: str | None = Field(
+        None, description="A validation metric. By default the method's first headline one, or `val/score`."
+    )
+    mode: Literal["max", "min"] | None = Field(
+        None, description="Which way the metric is better. By default its name and `minimize` decide."
+    )
+    race: bool = Field(True, description="Give a configuration its next seed only while it could still win.")
+    prune: bool = Field(False, description="Stop a run that trails the others at the same epoch.")
+    sampler_seed: int = Field(0, description="Seeds the sampler.")
+
+    @field_validator("metric")
+    @classmethod
+    def _on_validation(cls, metric: str | None) -> str | None:
+        if metric is None or split_of(metric) == "val":
+            return metric
+        if split_of(metric) == "test":
+            raise ValueError(f"a search sees only validation metrics, not '{metric}': the test split is sealed")
+        raise ValueError(f"a search needs a validation metric, with 'val' as a word of its name, not '{metric}'")
+
+
+class Confirm(Section):
+    seeds: Seeds = Field([100, 101, 102, 103, 104], description="Fresh seeds, none of them used in the search.")
+    baseline: dict[str, Any] | None = Field(None, description="Overrides that make the baseline, such as `method`.")
+
+
+class Compare(Section):
+    arms: dict[str, dict[str, Any]] = Field(
+        min_length=1, description="Overrides by name. They may sit directly in `compare`."
+    )
+    seeds: Seeds = Field([0, 1, 2], description="The seeds of every arm.")
+    baseline: str | None = Field(None, description="The arm that the others are tested against: by default the first.")
+    only: list[str] = Field([], description="Run only these arms.")
+    datasets: dict[str, dict[str, Any]] = Field({}, description="More overrides by name, crossed with the arms.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _arms_may_stand_alone(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or "arms" in given:
+            return given
+        own = {key: value for key, value in given.items() if key in cls.model_fields}
+        if isinstance(own.get("baseline"), dict):  # an arm that is named baseline
+            own["baseline"] = "baseline"
+        arms = {key: value or {} for key, value in given.items() if own.get(key, ...) != value}
+        return own | {"arms": arms}
+
+    @model_validator(mode="after")
+    def _baseline_is_an_arm(self) -> Self:
+        for name in self.only:
+            if name not in self.arms:
+                raise ValueError(unknown("arm", name, self.arms))
+        self.arms = {name: own for name, own in self.arms.items() if name in self.only or not self.only}
+        if self.baseline is not None and self.baseline not in self.arms:
+            raise ValueError(unknown("baseline", self.baseline, self.arms))
+        return self
+
+
+class Resources(Section):
+    cpu: float | None = Field(
+        None, gt=0, description="CPU cores for each trial. By default 1, or up to 4 beside a GPU."
+    )
+    gpu: float | None = Field(
+        None,
+        ge=0,
+        le=64,
+        description="GPUs for each trial, or a fraction. A built-in method takes 1 where there is one.",
+    )
+
+    _whole_gpus = field_validator("gpu")(_whole_above_one)
+
+
+class Describe(Section):
+    workers: int | None = Field(
+        None, ge=1, description="LLM actors: by default one a GPU while each has a full batch, or one."
+    )
+    cpu: float | None = Field(
+        None, gt=0, description="CPU cores for each actor. On CPUs, the cores are shared out by default."
+    )
+    gpu: float | None = Field(
+        None,
+        ge=0,
+        description="GPUs for each actor, or a fraction: 1 by default, where there is one.",
+    )
+    batch: int | None = Field(
+        None,
+        ge=1,
+        description="Primitives or classes that an actor takes at once: 8, or for vLLM enough for 512 calls.",
+    )
+    endpoint: str | None = Field(None, description="The base URL for an `openai:` model, or else `OPENAI_BASE_URL`.")
+    options: dict[str, Any] = Field({}, description="Arguments for the engine. See Text banks.")
+    prices: dict[str, tuple[float, float]] = Field(
+        {}, description="By model, the price of a million tokens: [in, out]."
+    )
+
+    _whole_gpus = field_validator("gpu")(_whole_above_one)
+
+    @field_validator("endpoint")
+    @classmethod
+    def _holds_no_secret(cls, endpoint: str | None) -> str | None:
+        url = urlsplit(endpoint or "")
+        if "@" in url.netloc or parse_qs(url.query, keep_blank_values=True).keys() - {"api-version"}:
+            raise ValueError("a spec is recorded, so put an address with credentials in OPENAI_BASE_URL")
+        return endpoint
+
+
+class Spec(Section):
+    """A whole sweep: a method, its settings, what is searched or compared, and what it may use."""
+
+    name: str = Field(description="The sweep's folder and MLflow experiment. By default the file's name.")
+    about: str = Field("", description="A line for the top of the report.")
+    method: str = Field(description="A built-in method, or `module:function`.")
+    params: dict[str, Any] = Field({}, description="Fixed settings of the method.")
+    space: dict[str, list[Any] | Range] = Field({}, description="Searched settings: a list of choices, or a range.")
+    search: Search = Field(Search(), description="How the space is searched.")
+    confirm: Confirm | None = Field(None, description="Rerun the winner on fresh seeds, and score the test split.")
+    compare: Compare | None = Field(None, description="A fixed comparison, in place of `space` and `search`.")
+    resources: Resources = Field(Resources(), description="What one trial takes.")
+    describe: Describe = Field(Describe(), description="How the LLM is run. None of it changes a run's id.")
+    budget: float | None = Field(None, gt=0, description="Stop after this long: seconds, or `90m`, `12h`, `2d`.")
+    metrics: list[str] = Field([], description="The σ table's metrics. By default the method's headline ones.")
+    minimize: list[str] = Field([], description="More metrics for which lower is better.")
+    published: str | None = Field(
+        None, description="The packaged table of published figures to show beside the results."
+    )
+
+    _folders: list[Path] = PrivateAttr(default_factory=lambda: [Path.cwd()])
+    _typed: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    @property
+    def folders(self) -> list[Path]:
+        """Where relative paths and a user's module are looked for: the spec's folder, then the working one."""
+        return self._folders
+
+    @property
+    def typed(self) -> dict[str, str]:
+        """The settings that overrides gave, as they were typed. A path there starts from the working folder."""
+        return self._typed
+
+    @property
+    def trials(self) -> int:
+        whole = self.search.sampler == "grid" or not self.space
+        return self.search.trials or (int(size(self.space)) if whole else DEFAULT_TRIALS)
+
+    @field_validator("name")
+    @classmethod
+    def _names_a_folder(cls, name: str) -> str:
+        if not re.fullmatch(FOLDER_NAME, name):
+            raise ValueError(f"'{name}' cannot name a folder: use up to 100 letters, digits and . _ + -")
+        return name
+
+    @field_validator("budget", mode="before")
+    @classmethod
+    def _in_seconds(cls, budget: Any) -> Any:
+        if isinstance(budget, str) and (match := re.fullmatch(r"(\d+\.?\d*) *(s|m|min|h|d)", budget.strip())):
+            return float(match[1]) * {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}[match[2]]
+        return budget
+
+    @field_validator("space", mode="before")
+    @classmethod
+    def _domains(cls, space: Any) -> Any:
+        if not isinstance(space, dict):
+            return space
+        domains: dict[str, Any] = {}
+        for key, domain in space.items():
+            if isinstance(domain, dict):
+                try:
+                    domains[key] = Range.model_validate(domain)
+                except ValidationError as error:
+                    raise ValueError(explain(error, Range, key)) from None
+            elif isinstance(domain, list) and domain:
+                domains[key] = list({digest(choice): choice for choice in domain}.values())
+            else:
+                raise ValueError(
+                    f"{key} must be a list of choices or a range with low and high; a fixed value goes in params"
+                )
+        return domains
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.compare and (clash := [key for key in ("space", "confirm") if getattr(self, key)]):
+            raise ValueError(f"'compare' stands in place of '{clash[0]}': a spec cannot have both")
+        if self.compare and self.search.model_fields_set - {"seeds"}:
+            raise ValueError("'compare' stands in place of 'search': a spec cannot have both")
+        if self.compare and "seeds" in self.search.model_fields_set:
+            self.compare.seeds = self.search.seeds
+        if self.confirm and (shared := sorted(set(self.confirm.seeds) & set(self.search.seeds))):
+            raise ValueError(f"confirm.seeds must be fresh, and the search uses {shared[0]}")
+        if self.search.sampler == "grid" and size(self.space) == math.inf:
+            raise ValueError("a grid needs lists, or ranges with a step")
+        if self.search.sampler == "grid" and size(self.space) > MAX_CONFIGURATIONS:
+            raise ValueError(f"the grid is larger than the limit of {MAX_CONFIGURATIONS:,} configurations")
+        return self
+
+    def as_written(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True, exclude={"search"} if self.compare else None)

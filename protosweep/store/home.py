@@ -1,0 +1,185 @@
+"""The home folder."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from filelock import FileLock, Timeout
+
+from protosweep.errors import InputError
+from protosweep.store.records import INTERRUPTED, Record
+from protosweep.system.files import (
+    FOLDER_NAME,
+    Arrays,
+    digest,
+    file_digest,
+    from_fields,
+    read_arrays,
+    read_json,
+    write_arrays,
+    write_json,
+)
+
+FORMAT = 1
+JOB_COPY = "working_dir_files"  # the folder under which Ray unpacks a job
+RUN_ID = re.compile(r"[0-9a-f]{20}")
+
+
+def is_held(lock: FileLock) -> bool:
+    if not os.path.exists(lock.lock_file):
+        return False
+    if not os.access(lock.lock_file, os.W_OK):
+        return _is_held_elsewhere(lock.lock_file)
+    try:
+        with lock.acquire(timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def _is_held_elsewhere(path: str) -> bool:
+    """For a home that is only read here. filelock opens its file for writing."""
+    import fcntl
+
+    with open(path, "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+class Store:
+    """One home: where its parts lie, its locks, its run records and its caches."""
+
+    def __init__(self, home: str | Path | None = None) -> None:
+        chosen = home or os.environ.get("PROTOSWEEP_HOME") or platformdirs.user_data_dir("protosweep")
+        self.home = Path(chosen).expanduser().resolve()
+        if JOB_COPY in self.home.parts:
+            raise InputError(
+                f"the home {chosen} is inside a Ray job's temporary copy, and would be lost: give an absolute path"
+            )
+        marker = self.home / "format.json"
+        try:
+            found = read_json(marker)
+            if not marker.exists():
+                write_json(marker, {"format": FORMAT})
+        except OSError as error:
+            raise InputError(f"cannot use {self.home} as the home: {error.strerror}") from None
+        if found is None:
+            return
+        if not isinstance(found, dict) or not isinstance(found.get("format"), int):
+            raise InputError(f"cannot use {self.home} as the home: its format.json is not protosweep's")
+        if found["format"] > FORMAT:
+            raise InputError(f"{self.home} has store format {found['format']}: upgrade protosweep to open it")
+
+    def run_folder(self, run_id: str) -> Path:
+        if not re.fullmatch(r"[0-9a-f]+", run_id):
+            raise InputError(f"'{run_id}' is not a run id")
+        return self.home / "runs" / run_id
+
+    def sweep_folder(self, name: str) -> Path:
+        if not re.fullmatch(FOLDER_NAME, name):
+            raise InputError(f"'{name}' cannot name a sweep: use letters, digits and . _ + -")
+        return self.home / "sweeps" / name
+
+    def cache_folder(self, stage: str) -> Path:
+        return self.home / "cache" / stage
+
+    def lock(self, name: str) -> FileLock:
+        """A lock that the operating system frees when its holder dies."""
+        return FileLock(self.home / "locks" / f"{name}.lock", thread_local=False)
+
+    def save(self, record: Record) -> None:
+        folder = self.run_folder(record.id)
+        if record.state == "done":
+            # A finished run may have cost days, so one damaged file must not lose it.
+            write_json(folder / "record.copy.json", asdict(record))
+        write_json(folder / "record.json", asdict(record))
+
+    def record(self, run_id: str) -> Record | None:
+        folder = self.run_folder(run_id)
+        fields = read_json(folder / "record.json")
+        if fields is None or fields["state"] != "done":
+            fields = read_json(folder / "record.copy.json") or fields
+        if fields is None:
+            return None
+        record = from_fields(Record, fields)
+        if record.state == "running" and not is_held(self.lock(f"run-{run_id}")):
+            if (folder / "record.copy.json").exists():  # it finished between the two looks
+                return from_fields(Record, read_json(folder / "record.copy.json") or fields)
+            record.state, record.error = "failed", INTERRUPTED
+        return record
+
+    def run_ids(self, prefix: str = "") -> list[str]:
+        names = (path.name for path in (self.home / "runs").glob("*/"))
+        return sorted(name for name in names if RUN_ID.fullmatch(name) and name.startswith(prefix))
+
+    def reopen(self, run_id: str, why: str) -> None:
+        """Let a finished run be trained again. What it gave is kept in its folder, under `before-retry/`."""
+        with self.lock(f"run-{run_id}"):
+            record, folder = self.record(run_id), self.run_folder(run_id)
+            if record is None or record.state != "done":
+                return
+            write_json(folder / "before-retry" / "record.json", asdict(record))
+            for path in [*folder.glob("*.safetensors"), *folder.glob("record.copy.json")]:
+                path.replace(folder / "before-retry" / path.name)
+            record.state, record.error = "failed", why
+            self.save(record)
+
+    def cached(self, stage: str, key: object, compute: Callable[[], Arrays]) -> Arrays:
+        """The arrays that `key` names, computed by only one process."""
+        name = digest(key)
+        path = self.cache_folder(stage) / f"{name}.safetensors"
+        found = read_arrays(path)
+        if found is None:
+            # Entries share 16 locks per stage, so lock files do not pile up.
+            with self.lock(f"{stage}-{name[0]}"):
+                found = read_arrays(path)
+                if found is None:
+                    found = compute(), None
+                    write_arrays(path, found[0])
+        return found[0]
+
+    def chosen(self, key: object, choose: Callable[[], Any]) -> Any:
+        """A JSON value that is worked out once for this home, and that `clean` leaves.
+
+        It is for choices that enter run ids, and that another node or another day might make differently.
+        """
+        name = digest(key)
+        path = self.home / "choices" / f"{name}.json"
+        if (found := read_json(path)) is not None:
+            return found
+        fresh = choose()
+        with self.lock("choices"):
+            if read_json(path) is None:
+                write_json(path, fresh)
+        return read_json(path)
+
+    def remembered(self, stage: str, paths: Sequence[Path], inspect: Callable[[list[Path]], list[Any]]) -> list[Any]:
+        """`inspect`'s answer for each file, asked again only when the file changes."""
+        if not paths:
+            return []
+        memo_path = self.cache_folder(stage) / f"{digest(os.path.commonpath(paths))}.json"
+        memo = read_json(memo_path) or {}
+        stamps = {}
+        for path in paths:
+            status = path.stat()
+            stamps[str(path)] = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        stale = [name for name, stamp in stamps.items() if name not in memo or memo[name][0] != stamp]
+        if stale:
+            answers = inspect([Path(name) for name in stale])
+            memo.update({name: [stamps[name], answer] for name, answer in zip(stale, answers, strict=True)})
+            write_json(memo_path, memo)
+        return [memo[str(path)][1] for path in paths]
+
+    def content_digest(self, root: Path, paths: Sequence[Path] | None = None) -> str:
+        """A hash of a file, or of the files under a folder, that does not depend on where it lies."""
+        if paths is None:
+            paths = sorted(path for path in root.rglob("*") if path.is_file()) if root.is_dir() else [root]
+        hashes = self.remembered("digests", paths, lambda stale: [file_digest(path) for path in stale])
+        return digest({path.relative_to(root).as_posix(): one for path, one in zip(paths, hashes, strict=True)})

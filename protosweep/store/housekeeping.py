@@ -1,0 +1,69 @@
+"""What the home holds, and what can be freed.
+
+A home may be a folder that also holds its user's own files. So a file is deleted only if it has a name that
+protosweep gives, in a place where protosweep puts it.
+"""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from protosweep.errors import InputError
+from protosweep.store.home import Store, is_held
+from protosweep.store.sweep_record import sweep_names
+
+CACHE_FILE = re.compile(r"cache/[^/]+/([0-9a-f]{20}/)?[0-9a-f]{20}\.(safetensors|json)")
+LEFT_BY_A_CRASH = re.compile(r"\.[0-9a-f]{32}\.tmp|\.(progress|witness|starts)-[0-9a-f]{32}")
+CHECKPOINTS = ("latest.safetensors", "best.safetensors")
+
+
+def _bytes(path: Path) -> int:
+    return sum(one.stat().st_size for one in ([path] if path.is_file() else path.rglob("*")) if one.is_file())
+
+
+def _cache_files(store: Store) -> list[Path]:
+    found = [*store.home.glob("cache/*/*"), *store.home.glob("cache/*/*/*")]
+    return [path for path in found if CACHE_FILE.fullmatch(path.relative_to(store.home).as_posix())]
+
+
+def usage(store: Store) -> dict[str, Any]:
+    sizes: Counter[str] = Counter()
+    for path in sorted(store.home.glob("[!.]*")):
+        if path.name not in ("cache", "locks", "format.json"):
+            sizes[path.name] = _bytes(path)
+    for path in sorted(_cache_files(store)):
+        stage = path.relative_to(store.home).parts[1]
+        sizes[f"cache/{stage}"] += _bytes(path)
+    return {"home": str(store.home), "sweeps": sweep_names(store), "runs": len(store.run_ids()), "bytes": dict(sizes)}
+
+
+def clean(store: Store, checkpoints: bool, dry_run: bool) -> int:
+    """Free what can be computed again. Records, finished weights, text banks and data always stay."""
+    for lock in sorted(store.home.glob("locks/*.lock")):
+        if is_held(FileLock(lock)):
+            raise InputError(f"work is under way in this home ({lock.stem}): clean it when that has ended")
+    hidden = list(store.home.glob(".*"))
+    for name in ("runs", "sweeps", "banks", "cache", "choices"):
+        hidden += (store.home / name).rglob(".*")
+    cached = _cache_files(store)
+    files = cached + [path for path in hidden if LEFT_BY_A_CRASH.fullmatch(path.name)]
+    if checkpoints:
+        for run_id in store.run_ids():
+            record = store.record(run_id)
+            if record is None or record.state != "done":
+                files += [store.run_folder(run_id) / name for name in CHECKPOINTS]
+    files = [path for path in files if path.is_file()]
+    freed = sum(map(_bytes, files))
+    if dry_run:
+        return freed
+    for path in files:
+        path.unlink()
+    emptied = {folder for path in cached for folder in path.parents if store.home / "cache" in folder.parents}
+    for folder in sorted(emptied, reverse=True):
+        with suppress(OSError):  # it holds something else
+            folder.rmdir()
+    return freed

@@ -1,0 +1,44 @@
+"""What is stored of one run."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from protosweep.spec.metric_names import is_sealed
+
+State = Literal["done", "running", "failed", "pruned"]
+INTERRUPTED = "interrupted: the same command resumes it"
+
+
+@dataclass
+class Record:
+    """One run. Test figures stay apart, in `test_metrics`. `marks` are the caveats that its tables must show."""
+
+    id: str
+    method: str
+    version: str
+    params: dict[str, Any]
+    seed: int
+    inputs: dict[str, str]
+    state: State = "running"
+    history: list[dict[str, float]] = field(default_factory=list)
+    best_epoch: int | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    test_metrics: dict[str, float] | None = None
+    not_finite: list[str] = field(default_factory=list)
+    marks: list[str] = field(default_factory=list)
+    error: str | None = None
+    started: float = 0.0
+    seconds: float = 0.0
+    peak_gpu_bytes: int = 0
+    environment: dict[str, str] = field(default_factory=dict)
+
+    def visible_metrics(self, test: bool) -> dict[str, float]:
+        """Format 1 left a test figure with a name such as `acc/test` in `metrics`, so names are checked here too."""
+        return self.metrics | (self.test_metrics or {}) if test else unsealed(self.metrics)
+
+    def curves(self) -> list[dict[str, float]]:
+        return [unsealed(row) for row in self.history]
+
+
+def unsealed(metrics: dict[str, float]) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if not is_sealed(name)}

@@ -1,0 +1,183 @@
+"""A sweep's own files: its spec, and which runs belong to each configuration."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+from protosweep.errors import InputError, unknown
+from protosweep.spec import Spec
+from protosweep.store.home import Store, is_held
+from protosweep.store.manifest import Manifest
+from protosweep.store.records import INTERRUPTED, Record, State
+from protosweep.system.files import Arrays, from_fields, read_arrays, read_json, write_json
+from protosweep.system.secrets import change_texts, hider_for
+
+Phase = Literal["search", "confirm", "compare"]
+WINNER = "winner"
+
+
+@dataclass
+class Configuration:
+    """One configuration. `values` are the sampled settings or an arm's overrides. `runs` maps seed to run id."""
+
+    key: str
+    phase: Phase
+    label: str
+    method: str
+    params: dict[str, Any]
+    values: dict[str, Any]
+    runs: dict[str, str]
+    dataset: str = ""
+    baseline: bool = False
+    pruned: bool = False
+    superseded: bool = False  # a winner that was confirmed, and then beaten when the search went on
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run as one sweep sees it. In the search phase it has no test metrics, whatever the store holds."""
+
+    configuration: Configuration
+    seed: int
+    id: str
+    state: State
+    record: Record | None
+    metrics: dict[str, float] = field(default_factory=dict)
+    error: str | None = None
+
+
+class SweepRecord:
+    """A sweep's folder in memory: its manifest, once it has started, and its configurations by key."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self.store, self.name = store, name
+        self.folder = store.sweep_folder(name)
+        self.lock = store.lock(f"sweep-{name}")
+        self.read()
+
+    def read(self) -> None:
+        content = read_json(self.folder / "sweep.json")
+        self.stored_manifest = Manifest.from_json(content) if content else None
+        found = (read_json(path) for path in sorted(self.folder.glob("configurations/*.json")))
+        self.configurations = {fields["key"]: from_fields(Configuration, fields) for fields in found if fields}
+
+    @classmethod
+    def existing(cls, store: Store, name: str) -> "SweepRecord":
+        sweep, names = cls(store, name), sweep_names(store)
+        if sweep.stored_manifest:
+            return sweep
+        if name in names:
+            raise InputError(f"{sweep.folder / 'sweep.json'} is damaged: the sweep's own command writes it again")
+        raise InputError(unknown("sweep", name, names) if names else f"there is no sweep in {store.home}")
+
+    @property
+    def manifest(self) -> Manifest:
+        assert self.stored_manifest is not None
+        return self.stored_manifest
+
+    @property
+    def spec(self) -> Spec:
+        return self.manifest.spec
+
+    @property
+    def is_running(self) -> bool:
+        return self.lock.is_locked or is_held(self.lock)
+
+    def changed_copy(self, change: Callable[[str], str]) -> "SweepRecord":
+        """A copy to read from, with `change` applied to every text that the user gave."""
+        other = copy.copy(self)
+        shown = {key: change_texts(getattr(self.spec, key), change) for key in ("about", "params", "space")}
+        for key in ("confirm", "compare", "describe"):
+            if section := getattr(self.spec, key):
+                given = section.model_dump(exclude_unset=True)
+                shown[key] = section.model_copy(update=change_texts(given, change))
+        spec = self.spec.model_copy(update={key: shown[key] for key in shown.keys() & self.spec.model_fields_set})
+        other.stored_manifest = replace(self.manifest, spec=spec)
+        other.configurations = {
+            key: replace(one, **change_texts({"label": one.label, "params": one.params, "values": one.values}, change))
+            for key, one in self.configurations.items()
+        }
+        return other
+
+    def given(self) -> list[Any]:
+        """All that the user gave, as JSON."""
+        return [self.spec.as_written(), *(one.params for one in self.configurations.values())]
+
+    def without_secrets(self) -> "SweepRecord":
+        """A spec with a secret is refused, but format 1 took some in."""
+        return self.changed_copy(hider_for(self.given()))
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        self.stored_manifest = manifest
+        write_json(self.folder / "sweep.json", manifest.to_json())
+
+    def save(self, configuration: Configuration) -> None:
+        self.configurations[configuration.key] = configuration
+        write_json(self.folder / "configurations" / f"{configuration.key}.json", asdict(configuration))
+
+    def remove(self, key: str) -> None:
+        del self.configurations[key]
+        (self.folder / "configurations" / f"{key}.json").unlink()
+
+    def phase(self, *phases: Phase) -> list[Configuration]:
+        return [
+            configuration
+            for _, configuration in sorted(self.configurations.items())
+            if configuration.phase in phases and not configuration.superseded
+        ]
+
+    def run(self, configuration: Configuration, seed: int) -> Run | None:
+        """None for a run that is still to come."""
+        run_id = configuration.runs[str(seed)]
+        record = self.store.record(run_id)
+        if record is None:
+            return Run(configuration, seed, run_id, "pruned", None) if configuration.pruned else None
+        run = Run(configuration, seed, run_id, record.state, record, error=record.error)
+        if record.state != "done":
+            if configuration.pruned:
+                return replace(run, state="pruned")
+            # A run that another sweep pruned is one that this sweep will take further.
+            return None if record.state == "pruned" else run
+        if configuration.phase == "search":
+            run = replace(run, metrics=record.visible_metrics(test=False), error=None)
+            metric = self.manifest.objective.metric
+            if metric in run.metrics:
+                return run
+            why = "is not finite" if metric in record.not_finite else "was not reported"
+            return replace(run, state="failed", error=f"{metric} {why}")
+        if record.test_metrics is None:
+            return replace(run, state="failed") if record.error else None
+        return replace(run, metrics=record.visible_metrics(test=True), error=None)
+
+    def runs(self, configuration: Configuration, interrupted: bool = False) -> list[Run]:
+        """A run that was interrupted has not failed: unless it is asked for, it counts as still to come."""
+        found = (self.run(configuration, int(seed)) for seed in configuration.runs)
+        return [run for run in found if run and (interrupted or run.state != "failed" or run.error != INTERRUPTED)]
+
+    def tested_seeds(self) -> list[int]:
+        """Every seed whose test results have been shown under this name, with those that were dropped since."""
+        seeds = set(self.stored_manifest.tested_seeds if self.stored_manifest else [])
+        for configuration in self.configurations.values():
+            if configuration.phase != "search":
+                seeds.update(run.seed for run in self.runs(configuration) if run.state == "done")
+        return sorted(seeds)
+
+    def all_runs(self) -> list[Run]:
+        return [
+            run
+            for configuration in self.phase("search") + self.phase("confirm", "compare")
+            for run in self.runs(configuration)
+        ]
+
+    def outputs(self, run: Run, split: str) -> Arrays:
+        found = read_arrays(self.store.run_folder(run.id) / f"{split}.safetensors")
+        return found[0] if found else {}
+
+
+def is_complete(configuration: Configuration, runs: list[Run]) -> bool:
+    return not configuration.pruned and sum(run.state == "done" for run in runs) == len(configuration.runs)
+
+
+def sweep_names(store: Store) -> list[str]:
+    return sorted(path.parent.name for path in store.home.glob("sweeps/*/sweep.json"))

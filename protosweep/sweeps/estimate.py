@@ -1,0 +1,123 @@
+"""What a sweep would do and cost, without doing any of it."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from protosweep.errors import InputError, NotFetchedError
+from protosweep.search_spaces.space import grid, size
+from protosweep.store.sweep_record import SweepRecord
+from protosweep.sweeps.arms import Arm
+from protosweep.sweeps.identity import changes, identity, kept_objective
+from protosweep.sweeps.plan import Plan
+from protosweep.system.files import digest
+from protosweep.trainables.core.method import planned_epochs
+
+RECENT = 50
+
+
+@dataclass
+class Forecast:
+    """`runs` is an upper bound under racing. `llm_calls` is for a model that follows its prompt."""
+
+    name: str
+    configurations: int = 0
+    runs: int = 0
+    cached: int = 0
+    llm_calls: int = 0
+    seconds: float | None = None
+    disk_bytes: int | None = None
+    based_on_runs: int = 0
+    missing: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    refusal: str | None = None  # why the input is bad, as against not being fetched yet
+
+
+def forecast(plan: Plan) -> Forecast:
+    spec, sweep = plan.spec, SweepRecord(plan.store, plan.spec.name)
+    result = Forecast(spec.name)
+
+    def attempt(work: Callable[[], Any]) -> Any:
+        try:
+            return work()
+        except InputError as error:
+            if str(error) not in result.missing:
+                result.missing.append(str(error))
+            if not isinstance(error, NotFetchedError):
+                result.refusal = result.refusal or str(error)
+            return None
+
+    for stage in plan.stages:
+        for check in stage.arm.inputs.sources().values():
+            attempt(check)
+    if not result.missing:
+        calls: dict[str, int] = {}
+        for job in attempt(plan.text_jobs) or []:
+            bank = str(job.path(plan.store))
+            calls[bank] = max(calls.get(bank, 0), job.calls_to_come(plan.store))
+        result.llm_calls = sum(calls.values())
+        stored = sweep.stored_manifest
+        if stored and (changed := changes(stored.identity, identity(plan, kept_objective(plan, stored)))):
+            result.notes.append(f"'{spec.name}' exists and would be refused: {'; '.join(changed)}")
+
+    to_train: list[Arm] = []
+    for arm, seeds, known in _configurations(plan, sweep):
+        result.configurations += 1
+        for seed in seeds:
+            job = attempt(lambda: plan.job(arm, seed, False)) if known and not result.missing else None  # noqa: B023
+            result.runs += 1
+            if job and job.is_met_by(plan.store.record(job.id)):
+                result.cached += 1
+            else:
+                to_train.append(arm)
+    result.notes += plan.notes()
+    _estimate(plan, to_train, result)
+    return result
+
+
+def _configurations(plan: Plan, sweep: SweepRecord) -> list[tuple[Arm, list[int], bool]]:
+    """Each with its seeds, and whether its settings are known before the search."""
+    spec = plan.spec
+    if spec.compare:
+        return [(arm, spec.compare.seeds, True) for arm in plan.arms]
+    trials, seeds = int(min(spec.trials, size(spec.space))), spec.search.seeds
+    if spec.search.sampler == "grid" or (trials == size(spec.space) and not spec.search.race) or not spec.space:
+        found = [(plan.point(values), seeds, True) for values, _ in zip(grid(spec.space), range(trials), strict=False)]
+    else:
+        found = []
+        for configuration in sweep.phase("search"):
+            if configuration.values.keys() == spec.space.keys():
+                ran = [run.seed for run in sweep.runs(configuration) if run.state == "done"]
+                found.append((plan.point(configuration.values), ran if configuration.pruned else seeds, True))
+        found += [(plan.main, seeds, False)] * (trials - len(found))
+    if spec.confirm:
+        winners = [configuration for configuration in sweep.phase("confirm") if not configuration.baseline]
+        known = bool(winners) and all(known for _, _, known in found) and winners[0].values.keys() == spec.space.keys()
+        found.append((plan.point(winners[0].values) if known else plan.main, spec.confirm.seeds, known))
+        found += [(plan.baseline, spec.confirm.seeds, True)] if plan.baseline else []
+    return found
+
+
+def _estimate(plan: Plan, to_train: list[Arm], result: Forecast) -> None:
+    """From the latest finished runs that cost about the same for each epoch. Without any, there is no estimate."""
+    store = plan.store
+    records = [store.record(run_id) for run_id in store.run_ids()] if to_train else []
+    done = sorted((record for record in records if record and record.state == "done"), key=lambda one: one.started)
+    seconds, disk_bytes = 0.0, 0
+    used: set[str] = set()
+    costs: dict[str, tuple[float, int]] = {}
+    for arm in to_train:
+        params = arm.settings.active()
+        kind = digest([arm.method.name, arm.method.cost_settings(params)])
+        if kind not in costs:
+            alike = [record for record in done if arm.method.costs_like(params, record.method, record.params)][-RECENT:]
+            if not alike:
+                return
+            sizes = [sum(path.stat().st_size for path in store.run_folder(one.id).glob("[!.]*")) for one in alike]
+            each_epoch = statistics.median(one.seconds / planned_epochs(one.params) for one in alike)
+            costs[kind] = each_epoch, int(statistics.median(sizes))
+            used.update(one.id for one in alike)
+        seconds += costs[kind][0] * planned_epochs(params)
+        disk_bytes += costs[kind][1]
+    result.seconds, result.disk_bytes, result.based_on_runs = seconds, disk_bytes, len(used)

@@ -1,0 +1,84 @@
+"""Hands an executor the runs of one phase after another. A finished run is never handed out."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from protosweep.store.sweep_record import Configuration, SweepRecord
+from protosweep.sweeps.phases import Assignment, Phase
+from protosweep.system.progress import progress, say
+
+
+class Schedule:
+    """`on_change` hears of every configuration that is added, runs, or settles."""
+
+    def __init__(self, phase: Phase, sweep: SweepRecord, on_change: Callable[[Configuration], None]) -> None:
+        self.phase, self.sweep, self.on_change = phase, sweep, on_change
+        self.in_flight: list[Assignment] = []
+        self.trained = 0
+        self._ready: Assignment | None = None
+        self._advance: Callable[[int], None] = lambda _runs: None
+
+    def has_work(self) -> bool:
+        """Whether a run can start now. With none, and nothing in flight, the sweep is over."""
+        while self._ready is None:
+            assignment = self.phase.next()
+            self._pass_on_changes()
+            if assignment is None:
+                following = self.phase.following()
+                if following is None:
+                    return False
+                self.phase = following
+            elif assignment.job.is_met_by(self.sweep.store.record(assignment.job.id)):
+                self._tell_phase(assignment)
+            else:
+                self._ready = assignment
+        return True
+
+    def next(self) -> Assignment | None:
+        if not self.has_work():
+            return None
+        assert self._ready is not None
+        self.in_flight.append(self._ready)
+        self._ready = None
+        return self.in_flight[-1]
+
+    def ended(self, assignment: Assignment, crash: str | None = None) -> None:
+        """`crash` says why, where the run's process died and could not record that itself."""
+        store = self.sweep.store
+        record = store.record(assignment.job.id) or assignment.job.new_record()
+        if crash and not assignment.job.is_met_by(record):
+            record.error = crash
+            if record.state != "done":  # a run that crashes while it is tested keeps its training
+                record.state = "failed"
+            store.save(record)
+        self.in_flight.remove(assignment)
+        self.trained += 1
+        self._tell_phase(assignment)
+        self._advance(1)
+
+    def announce_running(self) -> None:
+        for assignment in self.in_flight:
+            self.on_change(assignment.configuration)
+
+    @contextmanager
+    def showing_progress(self) -> Iterator[None]:
+        runs = self.phase.runs_left() + (1 if self._ready else 0)
+        say(f"Running up to {runs} runs of '{self.sweep.name}'")
+        with progress("Runs", runs) as self._advance:
+            yield
+
+    def _tell_phase(self, assignment: Assignment) -> None:
+        configuration, seed = assignment.configuration, assignment.job.seed
+        run = self.sweep.run(configuration, seed)
+        if run and run.state == "failed":
+            reason = (run.error or "").strip().rpartition("\n")[2]
+            say(f"Run {run.id} ({configuration.label}, seed {seed}) failed: {reason}")
+        self.on_change(configuration)
+        self.phase.tell(assignment)
+        self._pass_on_changes()
+
+    def _pass_on_changes(self) -> None:
+        changes = self.phase.take_changes()
+        for configuration in changes.configurations:
+            self.on_change(configuration)
+        self._advance(changes.skipped_runs)

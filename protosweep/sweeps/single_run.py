@@ -1,0 +1,40 @@
+"""One run in this process, with no Ray, Optuna or MLflow."""
+
+import signal
+from dataclasses import replace
+
+from protosweep.errors import WorkError, listing
+from protosweep.store import Record
+from protosweep.sweeps.executor import InProcessExecutor
+from protosweep.sweeps.plan import Plan, Stage
+from protosweep.system.devices import gpu_problem
+from protosweep.system.progress import say
+from protosweep.trainables.core import runner
+
+
+def run_one(plan: Plan, label: str | None, seed: int, test: bool) -> Record:
+    """The record as the caller may see it: only with `test` does it hold test figures."""
+    if plan.spec.resources.gpu and (problem := gpu_problem()):
+        say(f"Note: the spec asks for a GPU, and this run uses the CPU: {problem}")
+        plan.workspace.gpu = False
+    arm, executor = plan.single(label), InProcessExecutor(plan)
+    arm.inputs.check(seed)
+    if arm.ignored:
+        say(f"Note: {listing(sorted(arm.ignored), 20)}: no effect on {arm.method.name} with these settings")
+    if text_job := arm.inputs.text_job(seed):
+        executor.describe([text_job])
+    job = plan.job(arm, seed, test)
+    if not job.is_met_by(plan.store.record(job.id)):
+        executor.warm([Stage(arm, seed, test)])
+    with runner.stop_on_signals(plan.workspace, signal.SIGINT, signal.SIGTERM):
+        record = runner.run(job, plan.workspace)
+    if not job.is_met_by(record):
+        raise WorkError(f"run {record.id} failed:\n{record.error}")
+    sealed = record.test_metrics if test else None
+    return replace(
+        record,
+        params=job.params,
+        history=record.curves(),
+        metrics=record.visible_metrics(test),
+        test_metrics=sealed or None,
+    )

@@ -1,0 +1,161 @@
+"""One sweep from start to end: check, describe, encode, search, confirm, report."""
+
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from typing import Protocol
+
+from filelock import Timeout
+
+from protosweep.errors import InputError, unknown
+from protosweep.reports.results import SweepResults
+from protosweep.reports.write import write_report
+from protosweep.search_spaces.space import size
+from protosweep.store.manifest import Manifest
+from protosweep.store.sweep_record import Configuration, Run, SweepRecord
+from protosweep.sweeps import phases
+from protosweep.sweeps.executor import Executor, Stop
+from protosweep.sweeps.identity import changes, identity, kept_objective, refusal
+from protosweep.sweeps.plan import Plan
+from protosweep.sweeps.results import results_of
+from protosweep.sweeps.schedule import Schedule
+from protosweep.sweeps.search import NewSampler
+from protosweep.system.progress import say
+from protosweep.trainables.core.runner import stop_on_signals
+
+
+class Mirror(Protocol):
+    """A copy of the sweep's record in another tool. It is closed after the report is written."""
+
+    def start(self) -> None: ...
+
+    def changed(self, configuration: Configuration) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Sweep:
+    """Runs a plan under its name. `run` and `retry` give the results, and how many runs they trained."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        executor: Executor,
+        new_sampler: NewSampler,
+        new_mirrors: Sequence[Callable[[SweepRecord], Mirror]] = (),
+    ) -> None:
+        self.plan, self.spec, self.executor = plan, plan.spec, executor
+        self.new_sampler, self.new_mirrors = new_sampler, new_mirrors
+        self.record = SweepRecord(plan.store, self.spec.name)
+        self.deadline = time.monotonic() + self.spec.budget if self.spec.budget else None
+
+    def run(self, restart: bool = False) -> tuple[SweepResults, int]:
+        with self._only_driver():
+            if self.spec.resources.gpu and self.record.stored_manifest is None:
+                self.executor.check_resources()  # an impossible request should not wait for a download
+            self.plan.check_inputs()
+            manifest, restart = self._checked_manifest(restart)
+            for note in self.plan.notes():
+                say(f"Note: {note}")
+            jobs = self.plan.text_jobs()
+            if any(job.shortfalls(self.plan.store) for job in jobs):
+                self.executor.describe(jobs)
+            if restart:
+                for key in list(self.record.configurations):
+                    self.record.remove(key)
+            self.record.save_manifest(replace(manifest, banks=sorted({job.path(self.plan.store).name for job in jobs})))
+            if self.spec.compare:
+                return self._do(phases.comparison(self.plan, self.record))
+            return self._do(phases.SearchPhase(self.plan, self.record, self.new_sampler))
+
+    def retry(self, wanted: Sequence[str] = ()) -> tuple[SweepResults, int]:
+        """Only the failed runs whose ids start with one of `wanted`, or all of them."""
+        with self._only_driver():
+            self.plan.check_inputs()
+            stored = self.record.manifest
+            if changed := changes(stored.identity, identity(self.plan, stored.objective)):
+                raise InputError(
+                    f"the runs of '{self.spec.name}' cannot be retried, as they would not be the same runs: "
+                    f"{'; '.join(changed)}. Run the sweep's own command, with --restart if it asks for that"
+                )
+            runs = self._runs_to_retry(wanted)
+            if not runs:
+                say(f"No run of '{self.spec.name}' has failed, so there is nothing to retry")
+            return self._do(phases.second_try(self.plan, self.record, runs))
+
+    @contextmanager
+    def _only_driver(self) -> Iterator[None]:
+        try:
+            held = self.record.lock.acquire(timeout=1)
+        except Timeout:
+            raise InputError(f"another driver is running the sweep '{self.spec.name}'") from None
+        with held, closing(self.executor):
+            self.record.read()  # as the last driver left it
+            yield
+
+    def _checked_manifest(self, restart: bool) -> tuple[Manifest, bool]:
+        """The sweep's new manifest, and whether its configurations start afresh."""
+        plan, stored = self.plan, self.record.stored_manifest
+        has_results = stored is not None and any(run.state == "done" for run in self.record.all_runs())
+        objective = kept_objective(plan, stored if has_results and not restart else None)
+        manifest = Manifest(
+            spec=self.spec,
+            identity=identity(plan, objective),
+            folders=self.spec.folders,
+            objective=objective,
+            trials=int(min(self.spec.trials, size(self.spec.space))),
+            headline=plan.headline,
+            reports=plan.reports,
+            tested_seeds=self.record.tested_seeds(),
+        )
+        changed = changes(stored.identity, manifest.identity) if stored else []
+        if changed and has_results and not restart:
+            raise refusal(self.spec.name, changed)
+        if objective != plan.objective:
+            say(
+                f"Warning: '{self.spec.name}' keeps the direction that it was started with ({objective.mode}), "
+                f"though {objective.metric} reads as {plan.objective.mode}. --restart searches the other way"
+            )
+        return manifest, restart or bool(changed)  # with no result yet, there is nothing to mix with
+
+    def _runs_to_retry(self, wanted: Sequence[str]) -> list[Run]:
+        shown = set(results_of(self.record).metrics)
+        failed = []
+        for run in self.record.all_runs():
+            undefined = run.record and run.configuration.phase != "search" and shown.intersection(run.record.not_finite)
+            if run.state == "failed" or (run.state == "done" and undefined):
+                failed.append(run)
+        for prefix in wanted:
+            if not any(run.id.startswith(prefix) for run in failed):
+                raise InputError(unknown("failed run", prefix, [run.id for run in failed] or ["(none has failed)"]))
+        return [run for run in failed if not wanted or run.id.startswith(tuple(wanted))]
+
+    def _do(self, phase: phases.Phase) -> tuple[SweepResults, int]:
+        """However the runs end, the report is written and the mirrors catch up."""
+        with ExitStack() as exits:
+            mirrors = [exits.enter_context(closing(new(self.record))) for new in self.new_mirrors]
+
+            def tell_mirrors(configuration: Configuration) -> None:
+                for mirror in mirrors:
+                    mirror.changed(configuration)
+
+            schedule = Schedule(phase, self.record, tell_mirrors)
+            try:
+                if schedule.has_work():
+                    self._train(schedule, mirrors)
+            finally:
+                self.executor.close()
+                results = results_of(self.record)
+                write_report(results)
+        return results, schedule.trained
+
+    def _train(self, schedule: Schedule, mirrors: Sequence[Mirror]) -> None:
+        self.executor.warm(self.plan.stages)
+        for mirror in mirrors:
+            mirror.start()
+        workspace = self.plan.workspace
+        with stop_on_signals(workspace, signal.SIGINT, signal.SIGTERM), schedule.showing_progress():
+            self.executor.run(schedule, Stop(workspace.stop_requested, self.deadline))
+            workspace.pause_point()

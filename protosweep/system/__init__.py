@@ -1,0 +1,1 @@
+"""What every layer needs of the machine: files, progress, devices, versions and the model hub."""

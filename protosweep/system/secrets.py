@@ -1,0 +1,81 @@
+"""Tell a secret by its key or by its form, at any depth, and take it out of what is recorded or shared."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+HIDDEN = "***"
+SECRET_KEY = re.compile(
+    r"(^|[_.-])(api[_-]?key|password|passwd|passphrase|secret|credentials"
+    r"|(access|auth|api|bearer|session|hf|hub|github|gh|slack|wandb|mlflow|databricks)[_-]?token"
+    r"|(access|secret|private|license|wandb|openai|anthropic|comet|aws|hf)[_-]?key)$",
+    re.IGNORECASE,
+)
+# In each, the group is the secret itself.
+SECRET_FORMS = [
+    re.compile(r"://[^/\s:@]*:([^/\s]+)@"),
+    re.compile(r"[?&](?:[\w-]*(?:token|password|secret|signature|api[_-]?key)|key|sig|pwd)=([^&\s\"']+)", re.I),
+    re.compile(r"(?:^|[;\s])-{0,2}(?:password|pwd|api[_-]key|accountkey)=([^;\s]+)", re.IGNORECASE),
+    re.compile(r"\bBearer\s+([\w.~+/=-]{16,})"),
+    re.compile(r"\b(sk-[\w-]{20,}|hf_[A-Za-z0-9]{30,}|gh[opsu]_[A-Za-z0-9]{30,}|AKIA[A-Z0-9]{16})\b"),
+]
+
+
+def hide_in_text(text: str) -> str:
+    for form in SECRET_FORMS:
+        text = form.sub(_without_group, text)
+    return text
+
+
+def _without_group(match: re.Match[str]) -> str:
+    return match.string[match.start() : match.start(1)] + HIDDEN + match.string[match.end(1) : match.end()]
+
+
+def texts_in(content: Any, place: str = "") -> Iterator[tuple[str, str]]:
+    """Every string in a JSON value, with the dotted keys that lead to it."""
+    if isinstance(content, str):
+        yield place, content
+    elif isinstance(content, dict):
+        for key, value in content.items():
+            yield from texts_in(value, f"{place}.{key}".lstrip("."))
+    elif isinstance(content, list):
+        for value in content:
+            yield from texts_in(value, place)
+
+
+def change_texts(content: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a JSON value in which `change` was applied to every string but the keys."""
+    if isinstance(content, str):
+        return change(content)
+    if isinstance(content, dict):
+        return {key: change_texts(value, change) for key, value in content.items()}
+    if isinstance(content, list):
+        return [change_texts(value, change) for value in content]
+    return content
+
+
+def place_of_a_secret(content: Any, place: str = "") -> str | None:
+    """The dotted keys that lead to the first secret in a JSON value."""
+    if isinstance(content, str):
+        return place if hide_in_text(content) != content else None
+    if isinstance(content, list):
+        return next(filter(None, (place_of_a_secret(value, place) for value in content)), None)
+    for key, value in content.items() if isinstance(content, dict) else ():
+        inner = f"{place}.{key}".lstrip(".")
+        if SECRET_KEY.search(key):
+            return inner
+        if found := place_of_a_secret(value, inner):
+            return found
+    return None
+
+
+def hider_for(content: Any) -> Callable[[str], str]:
+    """A function that hides, in any text, whatever has a secret's form or stands under a secret's key in `content`."""
+    named = {text for place, text in texts_in(content) if text and SECRET_KEY.search(place)}
+
+    def hide(text: str) -> str:
+        for secret in sorted(named, key=len, reverse=True):
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", HIDDEN, text)
+        return hide_in_text(text)
+
+    return hide

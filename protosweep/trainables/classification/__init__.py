@@ -1,0 +1,1 @@
+"""Classification: one evaluator, one trainer, and a file or folder for each method."""

@@ -1,0 +1,1 @@
+"""CGBC: classes scored by a robust mean over concept prompts."""

@@ -1,0 +1,46 @@
+"""What classification runs share, encoded before any trial starts."""
+
+from pathlib import Path
+
+import numpy as np
+
+from protosweep.language.bank import TextBank
+from protosweep.trainables.classification.images import cached_views, scored_images
+from protosweep.trainables.vision.inputs import VisionInputs
+
+VIEW_CACHE_KEYS = {"data", "backbone", "precision", "holdout", "val_images", "test_images", "views", "augmix"}
+
+
+class ClassifyInputs(VisionInputs):
+    kind = "classes"
+
+    def class_words(self) -> dict[str, str]:
+        return self.settings.class_words(self.dataset())
+
+    def prompt_words(self) -> list[str]:
+        return [*self.class_words().values(), getattr(self.settings, "template", "")]
+
+    def lines_in(self, path: str) -> list[list[str]]:
+        return TextBank.read(Path(path)).lookup("class", self.class_words(), path)
+
+    def images(self, split: str) -> tuple[list[Path], np.ndarray]:
+        """The paths, and each one's class number."""
+        return scored_images(self.settings, self.dataset(), split)
+
+    def per_seed_cache(self) -> object:
+        return self.settings.model_dump(include=VIEW_CACHE_KEYS) if getattr(self.settings, "views", 1) > 1 else None
+
+    def warm(self, seed: int, test: bool) -> None:
+        for split in ["val", "test"] if test else ["val"]:
+            if paths := self.images(split)[0]:
+                self.encoder.images(paths)
+                if self.per_seed_cache():
+                    cached_views(self.settings, seed, self.encoder, paths)
+
+    def caveats(self) -> list[str]:
+        found, source = super().caveats(), self.dataset().carved_from
+        if source == "train" or (source and self.settings.holdout):
+            found.append(f"no validation split was given: a fifth of the {source} images were set aside for it")
+        if self.settings.test_images:
+            found.append(f"subset: at most {self.settings.test_images} test images")
+        return found

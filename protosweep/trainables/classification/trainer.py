@@ -1,0 +1,94 @@
+"""The one trainer of classifiers, over the frozen backbone's features."""
+
+import functools
+import math
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from protosweep.errors import InputError
+from protosweep.system.files import Arrays, derive_seed
+from protosweep.trainables.classification.classifier import Classifier
+from protosweep.trainables.classification.inputs import ClassifyInputs
+from protosweep.trainables.classification.settings import ClassifySettings, TrainingSettings
+from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.vision.checkpoints import load_training_state, training_state, under
+
+
+class TrainingInputs(ClassifyInputs):
+    def check_local(self) -> None:
+        super().check_local()
+        for split, purpose in (("train", "to learn from"), ("val", "to choose the epoch")):
+            if not self.images(split)[0]:
+                raise InputError(f"{self.dataset().root} has no {split} images, and this method needs some {purpose}")
+
+    def warm(self, seed: int, test: bool) -> None:
+        self.encoder.images(self.images("train")[0])
+        super().warm(seed, test)
+
+
+class TrainedClassifier(Classifier):
+    """A method gives `new_model`, and `losses` if cross-entropy is not all."""
+
+    select = "val/accuracy"
+    Settings: ClassVar[type[ClassifySettings]] = TrainingSettings
+    Inputs = TrainingInputs
+
+    def __init__(self, settings: Any, seed: int, workspace: Workspace, known: dict[str, Any] | None = None) -> None:
+        super().__init__(settings, seed, workspace, known)
+        self.epochs = settings.epochs
+        torch.manual_seed(derive_seed("init", seed))
+        self.model = self.new_model().to(workspace.device)
+        trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        self.optimiser = torch.optim.AdamW(trained, settings.lr, weight_decay=settings.weight_decay)
+
+    @abstractmethod
+    def new_model(self) -> nn.Module:
+        """A module from unit features [image, dim] to logits [image, class]. `self.words` names the classes."""
+
+    def losses(self, features: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        """Every term that this returns is added to the loss, and logged under its name."""
+        return {"base": cross_entropy(self.model(features), labels)}
+
+    @torch.no_grad()
+    def logits(self, features: Tensor) -> Tensor:
+        return self.model.eval()(features)
+
+    @functools.cached_property
+    def training_set(self) -> tuple[Tensor, Tensor]:
+        paths, labels = self.inputs.images("train")
+        return self.encoder.images(paths), torch.from_numpy(labels).to(self.workspace.device)
+
+    def train_epoch(self, epoch: int) -> dict[str, float]:
+        features, labels = self.training_set
+        generator = torch.Generator().manual_seed(derive_seed("order", self.seed, epoch))
+        batches = torch.randperm(len(labels), generator=generator).to(labels.device).split(self.settings.batch_size)
+        sums: dict[str, Tensor] = {}
+        self.model.train()
+        for batch in batches:
+            terms = self.losses(features[batch], labels[batch])
+            self.optimiser.zero_grad()
+            torch.stack(list(terms.values())).sum().backward()
+            self.optimiser.step()
+            sums = {name: sums.get(name, 0) + term.detach() for name, term in terms.items()}
+        metrics = {f"train/{name}": float(total) / len(batches) for name, total in sums.items()}
+        metrics["train/loss"] = sum(metrics.values())
+        if not math.isfinite(metrics["train/loss"]):
+            raise FloatingPointError(f"the loss is {metrics['train/loss']} in epoch {epoch + 1}")
+        return metrics | self.evaluate("val")
+
+    def weights(self) -> dict[str, Tensor]:
+        return {f"model.{name}": value for name, value in self.model.state_dict().items()}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self.weights() | training_state(self.optimiser, self.workspace.device)
+
+    def load_state_dict(self, state: Arrays) -> None:
+        """Takes a whole checkpoint, or `weights` alone."""
+        tensors = {name: torch.tensor(value) for name, value in state.items()}
+        self.model.load_state_dict(under("model.", tensors))
+        if "random/cpu" in tensors:
+            load_training_state(self.optimiser, self.workspace.device, tensors)

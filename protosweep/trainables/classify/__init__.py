@@ -1,1 +1,0 @@
-"""Zero-shot classification: CGBC and its baselines."""

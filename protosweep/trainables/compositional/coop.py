@@ -1,0 +1,17 @@
+"""CoOp: learn the context, and keep the words as they are."""
+
+from protosweep.backbones.encoder import Encoder
+from protosweep.trainables.compositional.settings import PromptSettings
+from protosweep.trainables.compositional.soft_prompts import PromptModel
+from protosweep.trainables.compositional.trainer import TrainedMethod
+
+
+class CoOpModel(PromptModel):
+    def __init__(self, settings: PromptSettings, encoder: Encoder, attrs: list[str], objs: list[str]) -> None:
+        super().__init__(settings, encoder, attrs, objs)
+        self.attr_tokens.requires_grad = self.obj_tokens.requires_grad = False
+
+
+class CoOp(TrainedMethod):
+    Settings = PromptSettings
+    Model = CoOpModel

@@ -1,0 +1,90 @@
+"""The descriptions of each primitive: from an LLM, a file, or one of the paper's controls."""
+
+from pathlib import Path
+
+from protosweep.data.dataset import Dataset
+from protosweep.errors import InputError
+from protosweep.language import sources
+from protosweep.language.bank import TextBank
+from protosweep.language.generate import Recipe, Subject, TextJob
+from protosweep.language.parsers import distinct
+from protosweep.system.files import derive_seed
+from protosweep.trainables.compositional.lgpro.anchors import embed_descriptions
+from protosweep.trainables.compositional.lgpro.settings import LGProSettings
+from protosweep.trainables.compositional.lgpro.trainer import PrototypeInputs
+
+LINES_A_CALL = 32
+
+
+class LGProInputs(PrototypeInputs):
+    settings: LGProSettings
+
+    def text_follows_seed(self) -> bool:
+        return "text" in self.settings.vary
+
+    def _primitives(self, dataset: Dataset) -> dict[str, dict[str, str]]:
+        kinds = {"attr": dataset.attrs, "obj": dataset.objs}
+        return {kind: dict(zip(names, self.settings.words(names), strict=True)) for kind, names in kinds.items()}
+
+    def text_job(self, seed: int) -> TextJob | None:
+        if not self.settings.asks_an_llm:
+            return None
+        subjects = [
+            Subject(
+                kind,
+                name,
+                (self.settings.prompt(f"{kind}_{self.settings.style}", name=word, count=LINES_A_CALL),),
+                self.settings.prompt(f"{kind}_lead", name=word) if self.settings.style == "sample" else "",
+            )
+            for kind, words in self._primitives(self.dataset()).items()
+            for name, word in words.items()
+        ]
+        text_seed = (
+            derive_seed(self.settings.llm_seed, seed) if "text" in self.settings.vary else self.settings.llm_seed
+        )
+        recipe = Recipe(
+            self.settings.llm,
+            self.settings.temperature,
+            text_seed,
+            LINES_A_CALL if self.settings.style == "list" else 1,
+        )
+        return TextJob(recipe, subjects, self.settings.n)
+
+    def texts(self, seed: int) -> list[list[str]] | None:
+        if not self.settings.uses_text:
+            return None
+        dataset = self.dataset()
+        words = self.settings.words(dataset.attrs + dataset.objs)
+        if job := self.text_job(seed):
+            lines = job.lines(self.workspace.store)
+        elif self.settings.text_source == "llm":
+            lines = self._from_file(Path(str(self.settings.descriptions)), dataset)
+        elif self.settings.text_source == "wordnet":
+            lines = [sources.hypernyms(word, self.settings.n) for word in words]
+        elif self.settings.text_source == "random":
+            lines = [
+                sources.random_descriptors(word, self.settings.n, self.settings.stream("text", seed)) for word in words
+            ]
+        else:
+            lines = [[word] for word in words]
+        if self.settings.shuffle_text:
+            parts = lines[: len(dataset.attrs)], lines[len(dataset.attrs) :]
+            lines = [one for part in parts for one in sources.deranged(part, self.settings.stream("text", seed))]
+        return [distinct(one) for one in lines]
+
+    def _from_file(self, path: Path, dataset: Dataset) -> list[list[str]]:
+        bank = TextBank.read(path)
+        lines = []
+        for kind, words in self._primitives(dataset).items():
+            for name, found in zip(words, bank.lookup(kind, words, path), strict=True):
+                if len(found) < self.settings.n:
+                    raise InputError(
+                        f"{path} has {len(found)} descriptions of {kind} '{name}', and n is {self.settings.n}"
+                    )
+                lines.append(found[: self.settings.n])
+        return lines
+
+    def warm(self, seed: int, test: bool) -> None:
+        super().warm(seed, test)
+        if lines := self.texts(seed):
+            embed_descriptions(lines, self.workspace.encoder(self.settings.backbone))

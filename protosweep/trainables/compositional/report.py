@@ -1,0 +1,125 @@
+"""What every compositional method adds to the report."""
+
+import functools
+import itertools
+import statistics
+from collections.abc import Iterator
+from dataclasses import fields
+
+import numpy as np
+
+from protosweep.numerics.curve import Leaders, curve
+from protosweep.reports import figures, stats
+from protosweep.reports.document import Figure, Grid, Part
+from protosweep.reports.reporting import Reporting
+from protosweep.reports.results import SweepResults
+from protosweep.reports.sigma import number
+from protosweep.reports.write import TABLE_SECTION
+from protosweep.system.files import Arrays
+from protosweep.trainables.vision.diagnostics import (
+    DIAGNOSTICS,
+    Labelled,
+    Stored,
+    by_dataset,
+    metric_grid,
+    worst_labels,
+)
+
+FIGURES = [f"{world}/{name}" for world in ("closed", "open") for name in ("seen", "unseen", "hm", "auc")]
+CALIBRATION = {"test/open/fpr95": "FPR at 95% TPR ↓", "test/open/ece": "ECE on unseen images ↓"}
+FALSE_POSITIVES = 50
+
+
+def leaders(outputs: Arrays, world: str) -> Leaders:
+    return Leaders(**{field.name: outputs[f"{world}/{field.name}"] for field in fields(Leaders)})
+
+
+def _stratified(arms: list[Stored]) -> Iterator[Grid]:
+    rows = []
+    for arm in arms:
+        counts = []
+        for outputs in arm.test:
+            found = leaders(outputs, "open")
+            predicted = found.predictions()
+            wrong = np.flatnonzero((predicted != found.truth) & (predicted == found.unseen_pair))
+            top = wrong[np.argsort(-outputs["open/confidence"][wrong])[:FALSE_POSITIVES]]
+            counts.append(np.histogram(outputs["open/affinity_rank"][top], 3, (0, 1))[0])
+        rows.append([arm.label, *(f"{count:.1f}" for count in np.mean(counts, 0))])
+    if rows:
+        title = (
+            f"The {FALSE_POSITIVES} most confident false unseen pairs, by how alike their two words are (thirds "
+            "of all pairs)"
+        )
+        yield Grid(title, ["arm", "distant", "middling", "close"], rows)
+
+
+def _labelled(arm: Stored) -> list[Labelled]:
+    attrs, objs = arm.about["tested"]
+    truths = np.divmod(arm.test[0]["closed/truth"], len(objs))
+    guesses = np.divmod(np.array([leaders(one, "closed").predictions() for one in arm.test]), len(objs))
+    return [("attribute", attrs, truths[0], guesses[0]), ("object", objs, truths[1], guesses[1])]
+
+
+def _curves(arms: list[Stored]) -> Iterator[Figure]:
+    for world in ("closed", "open"):
+        series = {}
+        for arm in arms:
+            seen, unseen = curve(leaders(arm.test[0], world), exact=True)
+            series[arm.label] = 100 * unseen, 100 * seen
+        paint = functools.partial(figures.lines, series=series, x="unseen accuracy", y="seen accuracy")
+        caption = f"The exact seen-unseen curve of each arm's first seed, {world} world."
+        yield figures.draw(f"seen-unseen-{world}", caption, paint)
+
+
+def _all_figures(results: SweepResults) -> Iterator[Part]:
+    yield from metric_grid(results, "All test figures, untested", {f"test/{name}": name for name in FIGURES})
+
+
+def _diagnostics(results: SweepResults) -> Iterator[Part]:
+    yield from metric_grid(results, "False positives and calibration", CALIBRATION)
+    yield from by_dataset(
+        results, "closed/truth", lambda arms: [*_stratified(arms), *worst_labels(arms, _labelled), *_curves(arms)]
+    )
+
+
+def variance_parts(results: SweepResults) -> Iterator[Part]:
+    configurations = [
+        configuration
+        for configuration in results.complete(results.final)
+        if "vary" in configuration.params and len(configuration.runs) > 1
+    ]
+    if len({tuple(configuration.params["vary"]) for configuration in configurations}) < 2:
+        return
+    for (dataset, group), metric in itertools.product(
+        [
+            (name, list(group))
+            for name, group in itertools.groupby(configurations, key=lambda configuration: configuration.dataset)
+        ],
+        results.metrics,
+    ):
+        spreads = {
+            configuration.key: statistics.stdev(values)
+            for configuration in group
+            if (values := results.values(configuration, metric))
+        }
+        whole = spreads.get(max(group, key=lambda configuration: len(configuration.params["vary"])).key)
+        rows = [
+            [
+                ", ".join(configuration.params["vary"]),
+                number(sd := spreads[configuration.key]),
+                "[{}, {}]".format(*map(number, stats.sd_interval(sd, len(configuration.runs)))),
+                f"{(sd / whole) ** 2:.0%}" if whole else "–",
+            ]
+            for configuration in group
+            if configuration.key in spreads
+        ]
+        yield Grid(
+            f"{dataset} {metric}".strip(), ["streams that vary", "sd", "95% interval", "share of the variance"], rows
+        )
+    yield "Streams interact, and each sd is an estimate, so the shares need not add up to 100%."
+
+
+REPORTING = Reporting(
+    sections={TABLE_SECTION: _all_figures, "Sources of variance": variance_parts, DIAGNOSTICS: _diagnostics},
+    signs=dict.fromkeys(FIGURES, 1),
+)

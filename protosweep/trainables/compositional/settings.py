@@ -1,0 +1,64 @@
+"""The settings that compositional methods share."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator
+
+from protosweep.data.dataset import as_text
+from protosweep.system.files import derive_seed
+from protosweep.trainables.core.places import Places
+from protosweep.trainables.core.settings import EXECUTION, PROTOCOL, STAGED, Content, When
+from protosweep.trainables.vision.settings import VisionSettings
+
+Stream = Literal["init", "order", "prototypes", "text"]
+TextChunk = Annotated[int | None, EXECUTION, When(lambda settings: settings.has_soft_prompts)]
+
+
+class CompositionalSettings(VisionSettings):
+    """What evaluation needs."""
+
+    test_data: Annotated[str | None, Content(Places.required), STAGED, PROTOCOL] = Field(
+        None, description="Another data set whose test split is scored, with no retraining."
+    )
+    feasibility: bool = Field(False, description="Filter open-world pairs, with a threshold chosen on validation.")
+    curve: Annotated[Literal["customary", "exact"], PROTOCOL] = Field(
+        "customary", description="The seen-unseen curve behind the AUC."
+    )
+
+    def words(self, names: list[str]) -> list[str]:
+        return [self.names.get(name, as_text(name)) for name in names]
+
+    def as_in_format_1(self) -> Self | None:
+        # These methods ignored `precision`, and always computed in fp32, under the default's id.
+        return self.model_copy(update={"precision": "auto"}) if self.precision == "fp32" else None
+
+
+class TrainingSettings(CompositionalSettings):
+    """What the trainer needs."""
+
+    lr: float = Field(1e-4, gt=0, description="Adam's learning rate.")
+    weight_decay: float = Field(5e-5, ge=0, description="Adam's weight decay.")
+    epochs: int = Field(15, ge=1, description="The one with the best validation AUC is kept.")
+    batch_size: int = Field(64, ge=1, description="Images a step.")
+    vary: Annotated[tuple[Stream, ...], STAGED] = Field(
+        ("init", "order", "prototypes"), description="The random streams that follow the seed. `text` is a fourth."
+    )
+    deterministic: bool = Field(False, description="Use only deterministic GPU kernels. A CPU always is.")
+
+    @field_validator("vary")
+    @classmethod
+    def _in_order(cls, streams: tuple[Stream, ...]) -> tuple[Stream, ...]:
+        return tuple(sorted(set(streams)))
+
+    def stream(self, name: Stream, seed: int) -> int:
+        return derive_seed(name, seed if name in self.vary else "fixed")
+
+
+class PromptSettings(TrainingSettings):
+    """For a method that learns prompts through the text tower."""
+
+    text_chunk: TextChunk = Field(None, ge=128, description="Text tokens encoded at once: 16,384, or 4,096 on a CPU.")
+
+    @property
+    def has_soft_prompts(self) -> bool:
+        return True

@@ -1,0 +1,1 @@
+"""What every method shares: settings, inputs, the registry, the runner and the workspace."""

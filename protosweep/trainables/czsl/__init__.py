@@ -1,1 +1,0 @@
-"""Compositional zero-shot learning: LGPro, ClusPro and their baselines."""

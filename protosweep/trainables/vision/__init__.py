@@ -1,0 +1,1 @@
+"""What both families of built-in methods share: data, a backbone and an LLM."""

@@ -1,0 +1,87 @@
+"""What the methods' report sections share. They read what finished runs stored, and train nothing."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from protosweep.reports import stats
+from protosweep.reports.document import Figure, Grid, Part
+from protosweep.reports.formats import mean_and_sd
+from protosweep.reports.results import SweepResults
+from protosweep.store.sweep_record import Configuration
+from protosweep.system.files import Arrays, read_arrays
+
+DIAGNOSTICS = "Diagnostics"
+WORST = 8
+# A kind of label, the labels' names, each image's truth, and predictions [seed, image].
+Labelled = tuple[str, Sequence[str], np.ndarray, np.ndarray]
+
+
+@dataclass(eq=False)
+class Stored:
+    """One arm's stored outputs and curves, with an item in each list for each seed."""
+
+    configuration: Configuration
+    val: list[Arrays]
+    test: list[Arrays]
+    histories: list[list[dict[str, float]]]
+    about: dict[str, Any]
+
+    @property
+    def label(self) -> str:
+        return self.configuration.label
+
+
+def metric_grid(results: SweepResults, title: str, columns: dict[str, str]) -> Iterator[Grid]:
+    """`columns` maps a metric to its heading. Arms and columns with no figure are left out."""
+    rows = {}
+    for configuration in results.complete(results.final):
+        values = {metric: results.values(configuration, metric) for metric in columns}
+        if figures_of := {metric: mean_and_sd(stats.summarise(own)) for metric, own in values.items() if own}:
+            rows[f"{configuration.dataset} {configuration.label}".strip()] = figures_of
+    present = [metric for metric in columns if any(metric in row for row in rows.values())]
+    if rows:
+        cells = [[arm, *(row.get(metric, "–") for metric in present)] for arm, row in rows.items()]
+        yield Grid(title, ["arm", *(columns[metric] for metric in present)], cells)
+
+
+def by_dataset(
+    results: SweepResults, output: str, parts_of: Callable[[list[Stored]], Iterable[Grid | Figure]]
+) -> Iterator[Part]:
+    """The parts for each data set's complete arms whose test left the array `output`."""
+    groups = itertools.groupby(results.complete(results.final), key=lambda configuration: configuration.dataset)
+    for index, (dataset, configurations) in enumerate(groups):
+        arms = [arm for one in configurations if (arm := _stored(results, one)) and output in arm.test[0]]
+        prefix = f"{dataset}: " if dataset else ""
+        for part in parts_of(arms) if arms else ():
+            if isinstance(part, Grid):
+                part.title = prefix + part.title
+            else:
+                part.name, part.caption = f"{part.name}-{index}", prefix + part.caption
+            yield part
+
+
+def _stored(results: SweepResults, configuration: Configuration) -> Stored | None:
+    runs, sweep = results.runs(configuration), results.sweep
+    best = read_arrays(sweep.store.run_folder(runs[0].id) / "best.safetensors")
+    val, test = ([sweep.outputs(run, split) for run in runs] for split in ("val", "test"))
+    if not best or not best[1]["about"] or not all(test):
+        return None
+    return Stored(configuration, val, test, [run.record.history for run in runs if run.record], best[1]["about"])
+
+
+def worst_labels(arms: list[Stored], labelled: Callable[[Stored], list[Labelled]]) -> Iterator[Grid]:
+    arms = arms[:WORST]
+    rates: dict[str, list[float]] = {}
+    for arm in arms:
+        for kind, names, truth, predicted in labelled(arm):
+            wrong, counts = np.bincount(truth, (predicted != truth).mean(0)), np.bincount(truth)
+            for label in np.flatnonzero(counts):
+                name = f"{kind} {names[label]}, {counts[label]} images"
+                rates.setdefault(name, []).append(wrong[label] / counts[label])
+    worst = sorted(rates, key=lambda name: -np.mean(rates[name]))[:WORST]
+    rows = [[name, *(f"{rate:.0%}" for rate in rates[name])] for name in worst]
+    yield Grid("The highest test error rates (closed world, no bias)", ["label", *(arm.label for arm in arms)], rows)

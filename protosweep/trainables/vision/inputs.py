@@ -1,0 +1,109 @@
+"""Checking the data, the backbone and the text of a built-in method."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import ClassVar
+
+from protosweep.backbones.encoder import Encoder
+from protosweep.data.dataset import Dataset, Kind
+from protosweep.errors import InputError
+from protosweep.language.bank import TextBank
+from protosweep.system.files import digest
+from protosweep.trainables.core.inputs import Inputs
+from protosweep.trainables.core.saved import Saved
+from protosweep.trainables.core.settings import Content
+from protosweep.trainables.core.workspace import Workspace
+
+DATA_KEYS = ("data", "test_data")
+TEXT_KEYS = ("descriptions", "concepts")
+LABELS = {"classes": "class labels", "compositional": "attribute and object labels"}
+
+
+class VisionInputs(Inputs):
+    kind: ClassVar[Kind]
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.workspace.encoder(self.settings.backbone, self.settings.precision)
+
+    def dataset(self, key: str = "data") -> Dataset:
+        dataset = self.workspace.dataset(getattr(self.settings, key))
+        if dataset.kind != self.kind:
+            raise InputError(f"{dataset.root} has {LABELS[dataset.kind]}, and this method needs {LABELS[self.kind]}")
+        return dataset
+
+    def data_keys(self) -> list[str]:
+        return [key for key in DATA_KEYS if getattr(self.settings, key, None)]
+
+    def texts(self, seed: int) -> list[list[str]] | None:
+        """The lines of text that a run uses, for each primitive or class."""
+        return None
+
+    def prompt_words(self) -> list[str]:
+        """What enters prompts besides `texts`: the labels' words, and any template."""
+        return []
+
+    def _data_fingerprint(self, key: str) -> str:
+        self.dataset(key)
+        return self.workspace.checked(getattr(self.settings, key))[1].fingerprint
+
+    def sources(self) -> dict[str, Callable[[], str]]:
+        found, active = super().sources(), self.settings.active()
+        for key in self.data_keys():
+            found[key] = functools.partial(self._data_fingerprint, key)
+        for key in TEXT_KEYS:
+            if active.get(key):
+                found[key] = functools.partial(_bank_fingerprint, active[key])
+        return found | {"backbone": lambda: self.encoder.fingerprint}
+
+    def check_local(self) -> None:
+        for key, check in self.sources().items():
+            if key != "backbone":
+                check()
+
+    def check(self, seed: int) -> None:
+        self.check_local()
+        self.encoder.prove()
+        if not getattr(self.settings, "asks_an_llm", False):
+            self.texts(seed)
+
+    def fingerprints(self, seed: int) -> dict[str, str]:
+        found = {}
+        for key, fingerprint in self.sources().items():
+            content = self.settings.note_on(key, Content)
+            if not (content and content.covered_by):
+                found[key] = fingerprint()
+        texts = self.texts(seed)
+        if self._misread_in_format_1(texts or []):
+            found["text_tower"] = "siglip2"
+        if texts is not None:
+            found["text"] = digest(texts)
+        return dict(sorted(found.items()))
+
+    def _misread_in_format_1(self, texts: list[list[str]]) -> bool:
+        """Format 1 gave SigLIP2 capitals and equal soft prompts. Such runs get new ids, so that none is reused."""
+        source = self.encoder.source
+        if not source.is_siglip2:
+            return False
+        lines = self.prompt_words() + [line for own in texts for line in own]
+        return self.settings.has_soft_prompts or any(source.spelled(line) != line for line in lines)
+
+    def caveats(self) -> list[str]:
+        found = [
+            mark for key in self.data_keys() for mark in self.workspace.checked(getattr(self.settings, key))[1].marks
+        ]
+        if self.settings.backbone.endswith("/random"):
+            found.append("random weights")
+        return found
+
+
+def _bank_fingerprint(path: str) -> str:
+    return digest(TextBank.read(Path(path)).texts)
+
+
+def check_backbone(saved: Saved, workspace: Workspace) -> None:
+    """A model predicts only with the backbone that it was trained with."""
+    name = saved.settings.active()["backbone"]
+    if saved.fingerprints["backbone"] not in workspace.encoder(name).source.fingerprints(workspace.store):
+        raise InputError(f"the backbone {name} is not the one that this run was trained with")

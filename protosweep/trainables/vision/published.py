@@ -1,0 +1,126 @@
+"""Published figures beside measured ones, every setting that differs, and a verdict on each claim."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from protosweep.reports import stats
+from protosweep.reports.document import Grid, Part
+from protosweep.reports.formats import mean_and_sd
+from protosweep.reports.reporting import Reporting
+from protosweep.reports.results import SweepResults
+from protosweep.reports.sigma import Test, correct, number, p_value
+from protosweep.search_spaces import FOLDER
+from protosweep.store.sweep_record import Configuration
+
+RULING = {"better": "holds", "worse": "contradicted", "not distinguishable": "not shown", "untested": "untested"}
+
+
+@functools.cache
+def published_tables() -> dict[str, Any]:
+    """By study. Each has its paper's `settings`, then `figures` by data set and arm, in the order of `metrics`."""
+    papers = [yaml.safe_load(path.read_text(encoding="utf-8")) for path in sorted(FOLDER.glob("published/*.yaml"))]
+    return {
+        name: {"paper": paper["paper"], "settings": paper["settings"], **table}
+        for paper in papers
+        for name, table in paper["tables"].items()
+    }
+
+
+def _counterpart(configurations: list[Configuration], table: dict[str, Any]) -> str:
+    """The published data set that these runs are on, or failing that the table's first."""
+    names = (
+        configurations[0].dataset,
+        Path(str(configurations[0].params.get("test_data") or configurations[0].params.get("data"))).name,
+    )
+    matches = [
+        known for known in table["figures"] if any(name == known or name.startswith(f"{known}-") for name in names)
+    ]
+    return max(matches, key=len, default=next(iter(table["figures"])))
+
+
+def published_parts(results: SweepResults) -> Iterator[Part]:
+    table = published_tables().get(results.sweep.spec.published or "")
+    by_dataset: dict[str, list[Configuration]] = {}
+    for configuration in results.complete(results.final):
+        by_dataset.setdefault(configuration.dataset, []).append(configuration)
+    if table is None or not by_dataset:
+        return
+    yield f"Figures marked quoted are from {table['paper']}, {table['source']}. They were not measured here."
+    yield from _claims(results, table)
+    for configurations in by_dataset.values():
+        name = _counterpart(configurations, table)
+        quoted, rows = table["figures"][name], []
+        for label in dict.fromkeys([*(configuration.label for configuration in configurations), *quoted]):
+            for configuration in (configuration for configuration in configurations if configuration.label == label):
+                found = [results.values(configuration, metric) for metric in table["metrics"]]
+                rows.append([label, "measured", *(mean_and_sd(stats.summarise(one)) if one else "–" for one in found)])
+            if label in quoted:
+                rows.append([label, "quoted", *("–" if value is None else str(value) for value in quoted[label])])
+        own = Path(str(configurations[0].params.get("test_data") or configurations[0].params.get("data"))).name
+        yield Grid(
+            f"Measured on {own}; quoted for {name}",
+            ["arm", "source", *(m.removeprefix("test/") for m in table["metrics"])],
+            rows,
+        )
+        differences = [["data", name, own]] if own != name else []
+        for key, value in table["settings"].items():
+            used = {
+                str(configuration.params[key])
+                for configuration in configurations
+                if key in configuration.params and key not in configuration.values
+            }
+            differences += [[key, str(value), other] for other in sorted(used - {str(value)})]
+        differences += [
+            [key, "an LLM's text", Path(path).name]
+            for key in ("descriptions", "concepts")
+            if (
+                path := next(
+                    (configuration.params[key] for configuration in configurations if configuration.params.get(key)),
+                    None,
+                )
+            )
+        ]
+        if len(configurations[0].runs) != 3:
+            differences.append(["seeds", "3", str(len(configurations[0].runs))])
+        if differences:
+            yield Grid("Settings that differ", ["setting", "published", "here"], differences)
+    yield from table.get("notes", [])
+
+
+def _claims(results: SweepResults, table: dict[str, Any]) -> Iterator[Part]:
+    claims = table.get("claims", [])
+    cells = {
+        (cell.dataset, cell.metric, cell.method): cell for cell in results.cells(list({claim[3] for claim in claims}))
+    }
+    tested = [
+        (claim, dataset, Test.of(cells[dataset, claim[3], claim[1]], cells[dataset, claim[3], claim[2]]))
+        for claim in claims
+        for dataset in dict.fromkeys(key[0] for key in cells)
+        if all((dataset, claim[3], arm) in cells and cells[dataset, claim[3], arm].complete for arm in claim[1:3])
+    ]
+    correct([test for _, _, test in tested])
+    rows = [
+        [
+            f"{text} ({dataset})" if dataset else text,
+            RULING[test.outcome(results.directions.sign(metric))],
+            f"{arm} − {other}, {metric}",
+            number(test.difference.delta, signed=True),
+            p_value(test.p_holm),
+        ]
+        for (text, arm, other, metric), dataset, test in tested
+    ]
+    rows += [[claim[0], "not run", "", "", ""] for claim in claims if all(claim is not one for one, _, _ in tested)]
+    if rows:
+        yield Grid(
+            "The paper's claims, under the settings used here",
+            ["claim", "verdict", "test", "Δ", "Holm p"],
+            rows,
+            {(r, 1) for r in range(len(rows))},
+        )
+
+
+REPORTING = Reporting(sections={"Published against measured": published_parts})
