@@ -33,6 +33,26 @@ resources: {cpu: 4, gpu: 0.25}
 - **Secrets** belong in the environment. A key such as `api_key`, or an address with a password or a token in it, is
   refused, because specs are recorded.
 - Backbones and text banks are described in [models.md](models.md), and limits in [data.md](data.md#limits).
+
+## Spaces
+
+```yaml
+params: {optim: {decay: 0.01}}
+space:
+  optim.lr: {low: 1e-4, high: 1e-1, log: true}
+  optim.name: [adam, sgd]
+  optim.momentum: {low: 0, high: 0.99, when: {optim.name: sgd}}
+  optim.nesterov: {values: [true, false], when: {optim.name: sgd}}
+search: {start: [{optim.lr: 1e-3, optim.name: adam}]}
+```
+
+- **Nesting.** Where `params` or `space` holds a mapping `optim`, the key `optim.lr` means its entry, in overrides too.
+  Otherwise a dotted key stays flat.
+- **Conditions.** A setting whose `when` fails is absent from the run's params, its id and the report.
+- **A space may change** under the same name, and a setting may move between it and `params`. Configurations that
+  still fit keep their runs, count as trials, and are told to Optuna. The others are left out, with a note.
+- **A method may have settings** named `timeout`, `depends` or `config`. So an override with such a name is a setting,
+  unless the spec has that key or a `command`.
 """
 SECTIONS = {
     "Top level": spec.Spec,

@@ -16,6 +16,10 @@ class WorkError(Exception):
     """Work that was rightly asked for, and failed. Commands exit with status 1."""
 
 
+class RunError(WorkError):
+    """A run failed for a reason that its message gives in full, so its record needs no traceback."""
+
+
 class Interrupted(BaseException):
     """Work stopped on request, at a point from which it can go on."""
 

@@ -1,6 +1,6 @@
 """Inject seeded faults into a real sweep, and check that the same command then finishes it properly.
 
-    python -m tests.fault_campaign --faults 54
+    python -m tests.fault_campaign --faults 56
 
 The full disk is a small tmpfs, which needs the right to mount one.
 """
@@ -21,12 +21,13 @@ from pathlib import Path
 import psutil
 
 import protosweep
-from protosweep.platform.ray.cluster import environment
 from protosweep.store import Store
+from protosweep.system.environment import environment
 from tests import servers, support
 from tests.mock_llm import MockLLM
 
 KINDS = ["driver", "worker", "sigterm", "llm actor", "full disk", "record", "checkpoint", "node", "mlflow"]
+KINDS += ["script: driver", "script: worker", "script: child", "script: hang", "script: full disk"]
 XS, SEEDS, STEPS = [0.0, 1.0, 2.0, 3.0], [0, 1, 2], 12
 TAG = "PROTOSWEEP_TEST_SWEEP"
 
@@ -78,14 +79,13 @@ class Sweep:
             (run["params"]["x"], run["seed"]): (run["id"], run["metrics"]) for run in runs if run["state"] == "done"
         }
 
+    def run_alone(self, x, seed):
+        overrides = [f"x={x}", f"log={self.folder}/reference", "pause=0"]
+        return protosweep.run(self.spec, *overrides, seed=seed, home=self.folder / "unbroken")
+
     def unbroken(self):
         with contextlib.chdir(self.folder):
-            overrides = [f"log={self.folder}/reference", "pause=0"]
-            records = {
-                (x, seed): protosweep.run(self.spec, f"x={x}", *overrides, seed=seed, home=self.folder / "unbroken")
-                for x in XS
-                for seed in SEEDS
-            }
+            records = {(x, seed): self.run_alone(x, seed) for x in XS for seed in SEEDS}
         return {key: (record.id, record.metrics) for key, record in records.items()}
 
     def check_finished(self, done_before, steps_before, mlflow=None):
@@ -101,6 +101,22 @@ class Sweep:
         support.wait_until(lambda: not servers.marked(TAG, str(self.folder)), 30)
 
 
+class ScriptSweep(Sweep):
+    """The same grid, with a script as its method."""
+
+    def __init__(self, folder, env=None, mirror=None):
+        super().__init__(folder, env, mirror)
+        shutil.copy(Path(__file__).with_name("walker_script.py"), folder)
+        del self.spec["method"], self.spec["params"]
+        self.spec |= {"command": "python -S walker_script.py {x} {seed}", "read": {"val/score": r"score=(\S+)"}}
+        support.write_spec(self.spec | {"outputs": ["out"], "timeout": 5}, folder / "spec.yaml")
+        self.env |= {"WALKER_LOG": str(self.log), "WALKER_PAUSE": "0.03"}
+
+    def run_alone(self, x, seed):
+        with environment({"WALKER_LOG": os.devnull, "WALKER_PAUSE": "0"}):
+            return protosweep.run(self.spec, f"x={x}", seed=seed, home=self.folder / "unbroken")
+
+
 class Campaign(contextlib.ExitStack):
     """Holds the servers that faults share. Each starts when a fault first needs it."""
 
@@ -111,10 +127,15 @@ class Campaign(contextlib.ExitStack):
         self.llm = self.enter_context(contextlib.closing(MockLLM()))
 
     def inject(self, kind, seed):
-        draw, folder = random.Random(f"{kind} {seed}"), self.folder / f"{kind}-{seed}".replace(" ", "-")
+        draw, folder = (
+            random.Random(f"{kind} {seed}"),
+            self.folder / f"{kind}-{seed}".replace(" ", "-").replace(":", ""),
+        )
+        is_script, kind = kind.startswith("script: "), kind.removeprefix("script: ")
         with contextlib.ExitStack() as exits:
             exits.enter_context(environment({"OPENAI_BASE_URL": self.llm.url}))
-            sweep = Sweep(folder, self._prepare(kind, folder, exits), self.mirror, talks=kind == "llm actor").start()
+            site = folder, self._prepare(kind, folder, exits), self.mirror
+            sweep = (ScriptSweep(*site) if is_script else Sweep(*site, talks=kind == "llm actor")).start()
             exits.callback(lambda: servers.kill(servers.marked(TAG, str(folder))))
             if kind == "llm actor":
                 self._kill_llm_actor(draw)
@@ -126,7 +147,9 @@ class Campaign(contextlib.ExitStack):
                 assert status == 0, sweep.output.read_text()  # it needs no second command
             if kind == "sigterm":
                 assert len(sweep.steps()) == len(XS) * len(SEEDS) * STEPS, "a step was repeated"
-            if kind in ("driver", "full disk", "record", "checkpoint", "mlflow"):
+            if kind in ("child", "hang"):
+                assert status == 1 and ("SIGKILL" if kind == "child" else "timeout") in sweep.output.read_text()
+            if kind in ("driver", "full disk", "record", "checkpoint", "mlflow", "child", "hang"):
                 support.wait_until(lambda: not servers.marked(TAG, str(folder)), 60)
                 done, steps = sweep.done(), len(sweep.steps())
                 self._aftermath(kind, sweep, done, draw)
@@ -163,7 +186,11 @@ class Campaign(contextlib.ExitStack):
         self.llm.delay = 0
 
     def _strike(self, kind, sweep, step, draw):
-        if kind in ("worker", "sigterm"):
+        if isinstance(sweep, ScriptSweep) and kind in ("worker", "child", "hang"):
+            script = support.wait_until(lambda: _held_still(sweep))
+            if kind != "hang":
+                (script if kind == "child" else script.parent()).kill()
+        elif kind in ("worker", "sigterm"):
             os.kill(int(step[3]), signal.SIGKILL if kind == "worker" else signal.SIGTERM)
         elif kind == "node":
             servers.kill(servers.marked(servers.NODE_MARK, step[4]))
@@ -200,9 +227,21 @@ class Campaign(contextlib.ExitStack):
             os.truncate(path, draw.randrange(path.stat().st_size - 2))
 
 
+def _held_still(sweep):
+    """The script that took the last step, now stopped. None if it ended first."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        _, _, step, pid = sweep.steps()[-1]
+        if int(step) < STEPS - 4:
+            script = psutil.Process(int(pid))
+            script.suspend()
+            support.wait_until(lambda: script.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE))
+            return script if script.status() == psutil.STATUS_STOPPED else None
+    return None
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=54)
+    parser.add_argument("--faults", type=int, default=56)
     parser.add_argument("--seed", type=int, default=0, help="the first round's seed")
     options = parser.parse_args()
     outcomes = Counter()

@@ -8,7 +8,7 @@ from protosweep.platform.optuna.sampler import OptunaSampler
 from protosweep.reports.sigma import Cell, sigma_table
 from protosweep.search_spaces.space import Range
 from protosweep.sweeps.search import Search
-from protosweep.trainables.core.runner import Floor
+from protosweep.trainables.core.job import Floor
 
 SPACE = {"x": Range(low=0.01, high=2, log=True), "k": [3, 5, 7, 10]}
 EPOCHS = 12

@@ -187,13 +187,18 @@ def split_class_folders(root):
     return root
 
 
-def stop_after_pauses(spec, store, pauses, *overrides):
-    """Start seed 0, and ask it to stop at this pause point."""
-    plan, calls = Plan(load_spec(spec, overrides), store), itertools.count(1)
+def stop_when(spec, store, condition, *overrides):
+    """Start seed 0, and ask it to stop at the first pause point at which the condition holds."""
+    plan = Plan(load_spec(spec, overrides), store)
     runner.warm(plan.main.inputs, 0, True)
-    plan.workspace.stop_requested = lambda: next(calls) >= pauses
+    plan.workspace.stop_requested = condition
     with pytest.raises(Interrupted):
         runner.run(plan.job(plan.main, 0, test=True), plan.workspace)
+
+
+def stop_after_pauses(spec, store, pauses, *overrides):
+    calls = itertools.count(1)
+    stop_when(spec, store, lambda: next(calls) >= pauses, *overrides)
 
 
 def study(home, name):

@@ -19,9 +19,10 @@ from protosweep.selftests import tiny_models
 from tests import support
 
 TEXTS = ["a photo of red apple", "a photo of red pear", "a photo of a very old wooden chair", "dog"]
+REAL = [pytest.param(name, marks=pytest.mark.slow) for name in (support.SIGLIP, support.SIGLIP2)]
 
 
-@pytest.fixture(scope="module", params=[*tiny_models.BUILDERS, support.SIGLIP, support.SIGLIP2])
+@pytest.fixture(scope="module", params=[*tiny_models.BUILDERS, *REAL])
 def place(request, backbones):
     return source.locate(backbones.get(request.param) or f"hf:{support.real_model(request.param)}")
 

@@ -30,7 +30,7 @@ def rewritten(bundle, change):
     return "edited.zip"
 
 
-def test_export_then_verify_elsewhere(tiny, ray_home, llm, shapes, tmp_path, monkeypatch):
+def test_export_then_verify_elsewhere(tiny, in_process, llm, shapes, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-made-up")
     data = shutil.copytree(shapes, tmp_path / "my photos" / "shapes")
     protosweep.sweep(
@@ -40,7 +40,6 @@ def test_export_then_verify_elsewhere(tiny, ray_home, llm, shapes, tmp_path, mon
         "llm=openai:mock",
         "search.seeds=[0]",
         "confirm.seeds=[1, 2, 3]",
-        support.ONE_WORKER,
     )
     bundle, calls = protosweep.export("tiny"), len(llm.calls)
     with zipfile.ZipFile(bundle) as archive:

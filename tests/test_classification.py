@@ -202,13 +202,12 @@ def test_a_model_that_ignores_the_format_gives_a_shortfall(spec, llm):
         protosweep.run(spec, "concepts=null", "llm=openai:mock", "atoms=5")
 
 
-def test_the_photos_example(photos, backbones, llm, ray_home):
+def test_the_photos_example(photos, backbones, llm, in_process):
     overrides = [
         f"data={photos}",
         f"backbone={backbones['hf_clip']}",
         "llm=openai:mock",
         "similarity=1",
-        support.ONE_WORKER,
     ]
     result = protosweep.sweep(support.REPOSITORY / "examples/photos/spec.yaml", *overrides)
     assert [(row.cell.method, len(row.cell.per_image)) for row in result.table.rows] == [

@@ -64,6 +64,59 @@ def test_lgpro_on_a_worker_and_an_exit_status_for_a_failed_run(nodes, tiny, home
     assert failed.returncode == 1 and "1 run(s) failed" in failed.stdout
 
 
+THREE_KINDS = """
+import os, random, sys, numpy
+
+def train(params, seed):
+    open("made.txt", "w").close()
+    return {"val/score": random.random() + numpy.random.rand() + len(open("words.txt").read())}
+
+class Model:
+    epochs = 2
+    def __init__(self, params, seed, workspace):
+        self.total = numpy.zeros(())
+    def train_epoch(self, epoch):
+        self.total = self.total + train({}, 0)["val/score"]
+        return {}
+    def evaluate(self, split):
+        return {f"{split}/score": self.total}
+    def state_dict(self):
+        return {"total": self.total}
+    def load_state_dict(self, state):
+        self.total = state["total"]
+
+if __name__ == "__main__":
+    random.seed(int(sys.argv[1]))
+    numpy.random.seed(int(sys.argv[1]))
+    print("score", train({}, 0)["val/score"])
+"""
+
+
+def test_a_script_a_function_and_a_class_give_the_same_alone_in_a_sweep_and_as_a_job(nodes, mirrored, monkeypatch):
+    arms = {"script": {}, "function": {"method": "kinds:train"}, "class": {"method": "kinds:Model"}}
+    spec = {
+        "command": "python kinds.py {seed}",
+        "read": {"val/score": r"score (\S+)"},
+        "compare": arms | {"seeds": [4]},
+    }
+    support.write_spec(spec | {"resources": {"gpu": 0.5}}, "job/spec.yaml")
+    support.write("job/kinds.py", THREE_KINDS)
+    support.write("job/words.txt", "abc")
+    monkeypatch.chdir("job")
+    done = nodes.submit(".", "sweep", "spec.yaml", "--home", str(mirrored.home))
+    assert done.returncode == 0, done.stdout + done.stderr
+    as_a_job = {run["id"]: run["metrics"] for run in protosweep.status()["runs"]}
+    assert all("work/made.txt" in protosweep.show(run_id)["files"] for run_id in as_a_job)
+
+    other = shutil.copy(mirrored.home / "mlflow.db", support.write("../other/notes.txt", "").parent)
+    support.cli("sweep", "spec.yaml", "--home", Path(other).parent, env=nodes.driver_env())
+    in_a_sweep = {run["id"]: run["metrics"] for run in protosweep.status(home="../other")["runs"]}
+    alone = [
+        protosweep.run("spec.yaml", "resources.gpu=0", arm=arm, seed=4, test=True, home="../alone") for arm in arms
+    ]
+    assert as_a_job == in_a_sweep == {record.id: record.metrics for record in alone}
+
+
 @pytest.mark.skipif(not servers.can_mount(), reason="hiding a folder from one node needs a mount namespace")
 def test_a_node_that_cannot_see_the_store_is_named_before_any_work(nodes, tmp_path):
     sweep = Sweep(tmp_path / "sweep", nodes.driver_env())

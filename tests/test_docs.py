@@ -4,8 +4,10 @@ import re
 import runpy
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
+import yaml
 from typer.testing import CliRunner
 
 import protosweep
@@ -19,10 +21,11 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
-def test_the_tutorial(real_data, backbones, llm, ray_home):
+@pytest.mark.slow
+def test_the_guide_for_photos(real_data, backbones, llm, in_process):
     """As written, with a tiny backbone and a mock LLM in place of the two real models."""
     shutil.copytree(real_data("fruits"), "fruits")
-    (spec,) = blocks("tutorial.md", "yaml")
+    (spec,) = blocks("photos.md", "yaml")
     support.write(
         "fruits.yaml",
         spec.replace(f"hf:{support.SIGLIP}", backbones["hf_siglip"]).replace(
@@ -30,7 +33,7 @@ def test_the_tutorial(real_data, backbones, llm, ray_home):
         ),
     )
     printed = {}
-    for line in "".join(blocks("tutorial.md", "sh")).splitlines():
+    for line in "".join(blocks("photos.md", "sh")).splitlines():
         arguments = shlex.split(line)[1:] + ["--backbone", backbones["hf_siglip"]] * (" verify " in line)
         result = CliRunner().invoke(app, arguments, catch_exceptions=False)
         assert result.exit_code == 0, result.output
@@ -40,8 +43,30 @@ def test_the_tutorial(real_data, backbones, llm, ray_home):
     assert "identical" in printed["verify"]
 
 
-def test_the_demo_searches_all_four_settings_and_confirms(backbones, llm, ray_home):
-    result = protosweep.demo(f"backbone={backbones['hf_siglip']}", "llm=openai:mock", "epochs=1", support.ONE_WORKER)
+def test_the_tutorial(ray_home, monkeypatch):
+    """As written, with fewer seeds: each run takes seconds to import torch."""
+    monkeypatch.chdir(shutil.copytree(support.REPOSITORY / "examples/script", "spirals"))
+    printed = {}
+    for line in "".join(blocks("tutorial.md", "sh")).splitlines():
+        arguments = shlex.split(line, comments=True)[1:]
+        if arguments[0] == "sweep":
+            arguments += ["search.trials=1", "search.seeds=[0]", "confirm.seeds=[100]"]
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        printed[arguments[0]] = result.stdout
+        if arguments[0] == "init":
+            drafted, edited = (
+                yaml.safe_load(text) for text in (Path("spec.yaml").read_text(), *blocks("tutorial.md", "yaml"))
+            )
+            assert {key for key in edited if edited[key] != drafted[key]} == {"command", "space", "search"}
+            support.write_spec(edited)
+    assert "test/acc" in printed["sweep"] and "work/out/model.pt" in printed["show"] and "val_acc=" in printed["logs"]
+    assert len(list(ray_home.home.glob("runs/*/work/out/model.pt"))) == len(ray_home.run_ids()) >= 3
+
+
+@pytest.mark.slow
+def test_the_demo_searches_all_four_settings_and_confirms(backbones, llm, in_process):
+    result = protosweep.demo(f"backbone={backbones['hf_siglip']}", "llm=openai:mock", "epochs=1")
     assert result.finished and set(result.winner) == {"gamma", "n", "temperature", "k"}
     assert [sum(run["phase"] == phase for run in result.runs) for phase in ("search", "confirm")] == [18, 10]
     assert result.table.baseline == "cluspro"

@@ -13,7 +13,9 @@ from tests.fault_campaign import Sweep
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("kind", ["sigterm", "llm actor", "full disk", "record", "checkpoint", "mlflow"])
+@pytest.mark.parametrize(
+    "kind", ["sigterm", "llm actor", "full disk", "record", "checkpoint", "mlflow", "script: driver", "script: hang"]
+)
 def test_the_same_command_finishes_after_a_fault(kind, empty_mirror):
     if kind == "full disk" and not servers.can_mount():
         pytest.skip("a full disk needs the right to mount a tmpfs")

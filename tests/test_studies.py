@@ -38,15 +38,14 @@ def has_wordnet():
 
 
 @pytest.fixture(scope="module")
-def shared_home(tmp_path_factory, empty_mirror, private_ray):
-    home = tmp_path_factory.mktemp("studies")
-    shutil.copy(empty_mirror, home)
-    return home
+def shared_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("studies")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", studies())
-def test_a_study_runs(name, shared_home, shapes, photos, backbones, llm, tmp_path):
-    overrides = [f"backbone={backbones['open_clip']}", "llm=openai:mock", support.ONE_WORKER]
+def test_a_study_runs(name, shared_home, shapes, photos, backbones, llm, tmp_path, in_process):
+    overrides = [f"backbone={backbones['open_clip']}", "llm=openai:mock"]
     if name.startswith("cgbc"):
         overrides += [
             f"data={photos}",

@@ -108,15 +108,6 @@ def test_a_gpu_that_cannot_come_is_refused(spec):
         protosweep.sweep(spec, "resources={cpu: 1, gpu: 64}")
 
 
-def test_a_method_that_kills_its_worker_fails_with_a_cause(ray_home):
-    support.write(
-        "dies.py", "import os\ndef train(params, seed):\n    seed or os._exit(9)\n    return {'val/score': 1}"
-    )
-    result = protosweep.sweep({"name": "dies", "method": "dies:train", "search": {"seeds": [0, 1]}})
-    assert [run["state"] for run in result.runs] == ["failed", "done"]
-    assert "its worker died" in result.failed[0]["error"]
-
-
 def test_lgpro_from_text_to_model(tiny, llm, ray_home, tmp_path, shapes):
     tiny["params"] |= {"text_source": "llm", "llm": "openai:mock"}
     tiny |= {
@@ -162,20 +153,19 @@ print(json.dumps(mlflow.pyfunc.load_model("runs:/{winner.info.run_id}/model").pr
         protosweep.sweep(tiny)
 
 
-def test_the_scikit_learn_example(ray_home):
+def test_the_scikit_learn_example(in_process):
     result = protosweep.sweep(support.REPOSITORY / "examples/sklearn/spec.yaml", "search.trials=4")
     assert result.finished and result.table.rows[0].summary.mean > 0.85
     assert isinstance(result.winner["max_depth"], int)
 
 
-def test_the_extra_loss_example(ray_home, tiny):
+def test_the_extra_loss_example(in_process, tiny):
     overrides = [f"{key}={value}" for key, value in tiny["params"].items()]
     result = protosweep.sweep(
         support.REPOSITORY / "examples/extra_loss/spec.yaml",
         *overrides,
         "search.seeds=[0]",
         "confirm.seeds=[1]",
-        support.ONE_WORKER,
     )
     assert result.finished
     assert ["train/overlap" in run["metrics"] for run in result.runs] == [True, True, True, False]

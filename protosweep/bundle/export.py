@@ -17,6 +17,9 @@ from protosweep.data.readers import read_dataset
 from protosweep.errors import InputError
 from protosweep.language.bank import TextBank
 from protosweep.reports.write import report_files
+from protosweep.spec import Spec
+from protosweep.spec.nesting import ABSENT, value_at
+from protosweep.store import Record
 from protosweep.store.sweep_record import Run, SweepRecord
 from protosweep.sweeps.results import results_of
 from protosweep.system.environment import versions
@@ -33,14 +36,14 @@ def export(sweep: SweepRecord, target: Path, force: bool = False) -> Path:
     runs = [run for run in sweep.all_runs() if run.record]
     scrub = Scrubber([*sweep.given(), str(home), *map(str, sweep.manifest.folders)])
     results = results_of(sweep.changed_copy(scrub))
-    built_in = [run.configuration.params for run in runs if run.record and "backbone" in run.record.inputs]
+    built_in = [run.configuration.params for run in runs if run.record and _is_vision(run.record)]
     text_files = {params[key] for params in built_in for key in TEXT_KEYS if params.get(key)}
     text_names = {path: f"texts/{file_digest(Path(path))[:16]}.json" for path in text_files}
     roots = {Path(params[key]) for params in built_in for key in DATA_KEYS if params.get(key)}
     spec = {key: value for key, value in results.sweep.spec.as_written().items() if key != "describe"}
     files = {
         "spec.yaml": yaml.safe_dump(spec, sort_keys=False, allow_unicode=True),
-        "runs.json": json.dumps(change_texts([_listed(run, text_names) for run in runs], scrub), indent=1),
+        "runs.json": json.dumps(change_texts([_listed(run, text_names, sweep.spec) for run in runs], scrub), indent=1),
         **{name: _bank_json(Path(path), scrub) for path, name in text_names.items()},
         **{f"banks/{name}": _bank_json(home / "banks" / name, scrub) for name in sweep.manifest.banks},
         **{f"splits/{root.name}.csv": _split_csv(root) for root in roots},
@@ -61,6 +64,10 @@ def export(sweep: SweepRecord, target: Path, force: bool = False) -> Path:
     return target
 
 
+def _is_vision(record: Record) -> bool:
+    return "backbone" in record.inputs and "command" not in record.own_code
+
+
 def _is_bundle(path: Path) -> bool:
     if not path.is_file() or not zipfile.is_zipfile(path):
         return False
@@ -68,7 +75,7 @@ def _is_bundle(path: Path) -> bool:
         return {"manifest.json", "runs.json", "spec.yaml"} <= set(archive.namelist())
 
 
-def _listed(run: Run, text_names: dict[str, str]) -> dict[str, Any]:
+def _listed(run: Run, text_names: dict[str, str], spec: Spec) -> dict[str, Any]:
     """The record as this sweep sees it, so that a search run's test metrics stay sealed."""
     assert run.record is not None
     configuration = run.configuration
@@ -79,6 +86,7 @@ def _listed(run: Run, text_names: dict[str, str]) -> dict[str, Any]:
         "history": run.record.curves(),
         "state": run.state,
         "error": run.error and run.error.strip().splitlines()[-1],
+        "unset": [key for key in [*spec.space, *spec.never_active] if value_at(configuration.params, key) is ABSENT],
         "phase": configuration.phase,
         "arm": configuration.key,
         "label": configuration.label,

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shlex
 import statistics
 import tempfile
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from protosweep.data.archives import unpack
 from protosweep.data.readers import read_dataset
 from protosweep.errors import InputError, WorkError, unknown
 from protosweep.spec import Spec
+from protosweep.spec.models import OwnCode
 from protosweep.store import Store
 from protosweep.store.records import unsealed
 from protosweep.sweeps.arms import Arm
@@ -41,14 +43,17 @@ class Verification:
 
 
 def verify(
-    bundle: Path, store: Store, run_id: str | None, overrides: dict[str, str], method: str | None
+    bundle: Path, store: Store, run_id: str | None, overrides: dict[str, str], allowed: dict[str, str]
 ) -> Verification:
-    """Train one run again in a scratch home, which shares only this home's caches."""
+    """Train one run again in a scratch home, which shares only this home's caches.
+
+    `allowed` is the `method` or the `command` that the caller has chosen to run.
+    """
     with tempfile.TemporaryDirectory(prefix=".verify-", dir=store.home) as name:
         scratch = Path(name)
         unpack(bundle, scratch / "bundle", MAX_BYTES)
         try:
-            return _verify(scratch, store, run_id, overrides, method)
+            return _verify(scratch, store, run_id, overrides, allowed)
         except (KeyError, TypeError, AttributeError, ValidationError) as error:
             raise InputError(f"{bundle} is not a whole protosweep bundle ({type(error).__name__}: {error})") from None
 
@@ -61,7 +66,7 @@ def _inside(folder: Path, name: str) -> Path:
 
 
 def _verify(
-    scratch: Path, store: Store, run_id: str | None, overrides: dict[str, str], method: str | None
+    scratch: Path, store: Store, run_id: str | None, overrides: dict[str, str], allowed: dict[str, str]
 ) -> Verification:
     folder = scratch / "bundle"
     manifest = read_user_json(_inside(folder, "manifest.json"))
@@ -75,7 +80,15 @@ def _verify(
     if not matches:
         raise InputError(unknown("finished run", run_id, [run["id"] for run in runs] or ["(the bundle has none)"]))
     old = next((run for run in matches if run["phase"] != "search"), matches[0])
-    if method is None and old["method"] not in built_in_names():
+    own_code = old.get("own_code", {})
+    if "command" in own_code and "command" not in allowed:
+        command = own_code["command"]
+        typed = shlex.quote(command if isinstance(command, str) else shlex.join(command))
+        raise InputError(
+            "this run's method is a script. A bundle never picks code to run: if you trust it, go to the script's "
+            f"folder and add --command {typed}"
+        )
+    if not allowed and old["method"] not in built_in_names():
         raise InputError(
             f"this run's method is {old['method']}. A bundle never picks code to run: if you trust it, add "
             f"--method {old['method']}"
@@ -88,9 +101,10 @@ def _verify(
     params = old["params"] | {key: str(_inside(folder, name)) for key, name in old["texts"].items()} | overrides
     resources = {"cpu": old["environment"].get("threads", 1)}
     # Not through `load_spec`, which would refuse the key of a secret that the bundle has hidden.
-    spec = Spec.model_validate(
-        {"name": "verify", "method": method or old["method"], "params": params, "resources": resources}
-    )
+    code = {key: value for key, value in own_code.items() if key in OwnCode.model_fields}
+    code |= allowed or {"method": old["method"]}
+    spec = Spec.model_validate({**code, "name": "verify", "params": params, "resources": resources})
+    spec.never_active.extend(old.get("unset", []))
     plan = Plan(spec, home)
     arm = plan.main
     if isinstance(arm.settings, VisionSettings):

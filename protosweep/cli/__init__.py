@@ -1,5 +1,7 @@
 """The command line. Exit status 0 is success, 1 is work that failed, and 2 is bad input."""
 
+import atexit
+import gc
 import io
 import os
 import shlex
@@ -7,13 +9,13 @@ import sys
 
 import typer
 
-from protosweep.cli import data, results, sweeps, upkeep
+from protosweep.cli import data, results, steering, sweeps, upkeep
 from protosweep.cli.options import Home
 from protosweep.errors import InputError, Interrupted, WorkError
 from protosweep.system.progress import say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for commands in (sweeps.app, results.app, upkeep.app):
+for commands in (sweeps.app, steering.app, results.app, upkeep.app):
     app.add_typer(commands)
 app.add_typer(data.app, name="data")
 
@@ -28,6 +30,9 @@ def root(home: Home = None) -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # tables hold σ and ±, whatever the locale
+    # Libraries make millions of objects as they are imported. Walking them again and again would take seconds.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="protosweep")
     except (InputError, WorkError, OSError) as error:

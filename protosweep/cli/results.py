@@ -127,11 +127,14 @@ def verify(
     test_data: Annotated[Path | None, typer.Option(help="Where a cross-dataset run's test images are.")] = None,
     backbone: Backbone = None,
     method: Annotated[str | None, typer.Option(help="Allow this module:function to run.")] = None,
+    command: Annotated[str | None, typer.Option(help="Allow this script's command to run, from here.")] = None,
     form: Format = "text",
     home: Home = None,
 ) -> None:
     """Train one of a bundle's runs again, and compare."""
-    found = api.verify(bundle, run, data=data, test_data=test_data, backbone=backbone, method=method, home=home)
+    found = api.verify(
+        bundle, run, data=data, test_data=test_data, backbone=backbone, method=method, command=command, home=home
+    )
     if form == "json":
         print_json(asdict(found))
     else:

@@ -1,5 +1,6 @@
-"""Commands that run things, or say how they stand."""
+"""Commands that start work."""
 
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -14,7 +15,6 @@ from protosweep.system.progress import duration, say, size
 
 app = typer.Typer()
 Restart = Annotated[bool, typer.Option("--restart", help="Start the name afresh. Finished runs stay in the store.")]
-SHOWN_RUNS = 30
 
 
 def print_result(result: api.SweepResult) -> None:
@@ -34,6 +34,18 @@ def _finish(result: api.SweepResult) -> None:
         raise typer.Exit(1)
     if not result.finished:
         say("The sweep is not finished: run its command again to go on.")
+
+
+@app.command()
+def init(
+    source: Annotated[
+        Path | None, typer.Argument(help="A script, or a W&B sweep file. Without one: a template.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The spec to write.")] = Path("spec.yaml"),
+) -> None:
+    """Write a commented spec to start from."""
+    print(api.init(source, out=out))
+    say(f"Check the lines marked EDIT, and then try one run: protosweep run {shlex.quote(str(out))}")
 
 
 @app.command()
@@ -132,46 +144,3 @@ def describe(
             f"{bank['path']}\n  {bank['llm']} at temperature {bank['temperature']}: {bank['calls']} calls, "
             f"{tokens}{cost}"
         )
-
-
-@app.command()
-def status(
-    name: Annotated[str | None, typer.Argument(help="A sweep: all by default.")] = None,
-    form: Format = "text",
-    home: Home = None,
-) -> None:
-    """Show what is done, running and failed, and why."""
-    found = api.status(name, home=home)
-    if form == "json":
-        print_json(found)
-        return
-    if not found["sweeps"]:
-        print("There is no sweep in this home yet.")
-        return
-    columns = ["name", "done", "running", "waiting", "failed", "pruned"]
-    rows = [
-        [*(str(one[key]) for key in columns), "running" if one["driver_running"] else "idle"] for one in found["sweeps"]
-    ]
-    parts = [Grid("", [*columns, "driver"], rows)]
-    if name and found["runs"]:
-        shown = sorted(found["runs"], key=lambda run: (run["state"] not in ("failed", "running"), run["phase"]))[
-            :SHOWN_RUNS
-        ]
-        rows = [[str(run[key]) for key in ("id", "phase", "label", "seed", "state", "epochs")] for run in shown]
-        parts.append(
-            Grid(
-                f"{len(shown)} of {len(found['runs'])} runs",
-                ["run", "phase", "configuration", "seed", "state", "epochs"],
-                rows,
-            )
-        )
-    show(parts)
-    failures: dict[str, list[str]] = {}
-    for one in found["runs"]:
-        if one["state"] == "failed":
-            failures.setdefault(one["error"].rstrip() if name else one["error"].strip().splitlines()[-1], []).append(
-                one["id"]
-            )
-    for error, ids in list(failures.items())[:5]:
-        others = f" and {len(ids) - 1} more" if len(ids) > 1 else ""
-        print(f"\nWhy {ids[0]}{others} failed:\n{error}")

@@ -118,7 +118,7 @@ class SweepResults:
         baseline = next((configuration.label for configuration in self.final if configuration.baseline), None)
         table = sigma_table(self.cells(self.metrics), baseline, self.directions)
         own_notes = [*self._caveats(), *self._direction_notes(), *self._selection_notes(), *self._count_notes()]
-        table.notes = [*own_notes, *self.dead_knobs(), *table.notes]
+        table.notes = [*own_notes, *self.dead_knobs(), *self._ignored_seeds(), *table.notes]
         absent = [name for name in self.metrics if all(row.cell.metric != name for row in table.rows)]
         if absent and table.rows:
             table.notes.append(f"No run reported {listing(absent)}.")
@@ -185,6 +185,8 @@ class SweepResults:
             configuration.label for configuration in self.final if configuration not in self.complete(self.final)
         ]:
             notes.append(f"Left out as incomplete: {listing(incomplete)}.")
+        if outside := sum(configuration.outside for configuration in self.sweep.configurations.values()):
+            notes.append(f"Left out: {outside} earlier configuration(s) that lie outside the present space.")
         shown = {int(seed) for configuration in self.final for seed in configuration.runs}
         if dropped := [seed for seed in self.sweep.manifest.tested_seeds if seed not in shown]:
             notes.append(f"{len(dropped)} seed(s) were dropped after their test results were seen: {listing(dropped)}.")
@@ -210,6 +212,28 @@ class SweepResults:
             ):
                 found.append(f"'{key}' is a dead knob here: changing it left the results bit-identical.")
         return found
+
+    def _ignored_seeds(self) -> list[str]:
+        def figures(run: Run) -> str:
+            rows = [run.metrics, *(run.record.history if run.record else [])]
+            return repr([[item for item in row.items() if split_of(item[0])] for row in rows])
+
+        seeded = [
+            configuration
+            for configuration in self.complete(self.final or self.searched)
+            if len(configuration.runs) > 1 and not any(one.ignores_seed(configuration) for one in self.reportings)
+        ]
+        alike = [
+            one
+            for one in seeded
+            if len(set(map(figures, self.runs(one)))) == 1 and any(map(split_of, self.runs(one)[0].metrics))
+        ]
+        if not alike or (not self.final and len(alike) < len(seeded)):
+            return []
+        labels = listing(dict.fromkeys(one.label for one in alike)) if self.final else "each configuration"
+        return [
+            f"Every seed gave identical results for {labels}: it may ignore its seed, and then its sd means nothing."
+        ]
 
     def _outcome(self, configuration: Configuration) -> str:
         diagnostics = tuple(start for reporting in self.reportings for start in reporting.diagnostics)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,9 @@ def search_parts(results: SweepResults) -> Iterator[Part]:
         )
         yield figures.draw("importance", caption, paint_bars)
     for index, (key, domain) in enumerate(space.items()):
-        points = [(configuration.values[key], results.values(configuration, metric)) for configuration in ranked]
+        points = [(one.values[key], results.values(one, metric)) for one in ranked if key in one.values]
+        if not points:
+            continue
         log = isinstance(domain, Range) and domain.log
         paint_one = functools.partial(figures.sensitivity, key=key, metric=metric, points=points, log=log)
         caption = (
@@ -72,8 +75,8 @@ def _importance(configurations: list[Configuration], scores: list[float]) -> dic
     from sklearn.ensemble import RandomForestRegressor
 
     columns = {}
-    for key in configurations[0].values:
-        values = [configuration.values[key] for configuration in configurations]
+    for key in dict.fromkeys(key for configuration in configurations for key in configuration.values):
+        values: list[Any] = [configuration.values.get(key) for configuration in configurations]
         numeric = all(isinstance(value, int | float) for value in values)
         columns[key] = np.unique(values if numeric else list(map(str, values)), return_inverse=True)[1]
     forest = RandomForestRegressor(64, random_state=0).fit(np.stack(list(columns.values()), 1), scores)

@@ -94,7 +94,7 @@ def _markdown(name: str, table: SigmaTable, body: list[Section]) -> str:
 
 def _runs_csv(results: SweepResults) -> str:
     runs = results.all_runs
-    settings = list(dict.fromkeys(key for run in runs for key in run.configuration.params))
+    settings = list(dict.fromkeys(key for run in runs for key in run.configuration.settings))
     metrics = sorted({name for run in runs for name in run.metrics})
     header = [
         "run_id",
@@ -113,7 +113,7 @@ def _runs_csv(results: SweepResults) -> str:
         configuration, seconds = run.configuration, run.record and round(run.record.seconds, 3)
         params = [
             json.dumps(value) if isinstance(value, list | dict) else value
-            for value in map(configuration.params.get, settings)
+            for value in map(configuration.settings.get, settings)
         ]
         rows.append(
             [

@@ -1,7 +1,6 @@
 """Read a spec from a file, a packaged study or a mapping, and apply overrides."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,19 @@ from pydantic import ValidationError
 from protosweep.errors import InputError, unknown
 from protosweep.search_spaces import studies
 from protosweep.spec.messages import explain
-from protosweep.spec.models import DATA_KEY, Spec
+from protosweep.spec.method_names import named_methods
+from protosweep.spec.models import Spec, with_groups_in_params
+from protosweep.spec.overrides import apply_override
 from protosweep.spec.yaml_reader import MAX_BYTES, parse_yaml
 from protosweep.system.files import read_user_text
 from protosweep.system.secrets import place_of_a_secret
-
-# Other text, such as a template or a model's name, is taken as it is and need not be quoted.
-LOOKS_LIKE_YAML = re.compile(r"[\w.+-]*|[\[{\"'].*[\]}\"']", re.DOTALL)
 
 
 def load_spec(source: str | Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> Spec:
     """`source` is a file, a packaged study's name, or the spec's content."""
     content, folders = (dict(source), []) if isinstance(source, Mapping) else _read(source)
+    folders = list(dict.fromkeys([*folders, Path.cwd()]))
+    content, code_folders = named_methods(content)
     try:
         # This also parts values that YAML aliases share, so that an override changes one place.
         content = json.loads(json.dumps(content, default=str, allow_nan=False))
@@ -31,7 +31,8 @@ def load_spec(source: str | Path | Mapping[str, Any], overrides: Sequence[str] =
     content = {key: value for key, value in content.items() if value is not None}
     typed: dict[str, str] = {}
     for override in overrides:
-        typed |= _apply(content, override)
+        content = with_groups_in_params(content)
+        typed |= apply_override(content, override)
     if place := place_of_a_secret(content):
         raise InputError(
             f"'{place}' looks like a secret, and a spec is recorded: pass credentials in an environment variable"
@@ -40,7 +41,7 @@ def load_spec(source: str | Path | Mapping[str, Any], overrides: Sequence[str] =
         spec = Spec.model_validate(content)
     except ValidationError as error:
         raise InputError(explain(error, Spec)) from None
-    spec._folders, spec._typed = list(dict.fromkeys([*folders, Path.cwd()])), typed
+    spec._folders, spec._typed = [folder for folder in code_folders if folder not in folders] + folders, typed
     return spec
 
 
@@ -60,31 +61,3 @@ def _read(source: str | Path) -> tuple[dict[str, Any], list[Path]]:
         raise InputError(f"{path} must hold keys and values, such as 'method: my_module:train'")
     content.setdefault("name", path.stem)
     return content, folders
-
-
-def _apply(content: dict[str, Any], override: str) -> dict[str, str]:
-    """Change `content`. If the override is a setting, return its text under its key."""
-    key, equals, text = override.partition("=")
-    if not equals or not key:
-        raise InputError(f"an override has the form key=value, not '{override}'")
-    steps = key.split(".")
-    if len(steps) == 1 and key not in Spec.model_fields:
-        steps = ["params", key]
-    value = parse_yaml(text, key) if LOOKS_LIKE_YAML.fullmatch(text.strip()) else text
-    place = content
-    for step in steps[:-1]:
-        place = place.setdefault(step, {})
-        if not isinstance(place, dict):
-            raise InputError(f"cannot set {key}: '{step}' has no keys")
-    if value is None:
-        place.pop(steps[-1], None)
-    else:
-        place[steps[-1]] = value
-
-    if steps[:-1] != ["params"]:
-        return {}
-    if isinstance(content.get("space"), dict):
-        content["space"].pop(steps[1], None)
-    if steps[1] == DATA_KEY and isinstance(content.get("compare"), dict):
-        content["compare"].pop("datasets", None)
-    return {steps[1]: "" if value is None else text}

@@ -12,16 +12,16 @@ from pydantic import (
     ConfigDict,
     Field,
     PrivateAttr,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
 from protosweep.errors import unknown
-from protosweep.search_spaces.space import MAX_CONFIGURATIONS, Range, size
-from protosweep.spec.messages import explain
+from protosweep.search_spaces.space import MAX_CONFIGURATIONS, Domain, size
 from protosweep.spec.metric_names import split_of
-from protosweep.system.files import FOLDER_NAME, digest
+from protosweep.spec.nesting import with_values
+from protosweep.spec.spaces import checked_start, flattened, is_group, read_domain, with_settled_conditions
+from protosweep.system.files import FOLDER_NAME
 
 DEFAULT_TRIALS = 20
 # The one key of `params` that means the same to every method: what it runs on.
@@ -62,6 +62,9 @@ class Search(Section):
     race: bool = Field(True, description="Give a configuration its next seed only while it could still win.")
     prune: bool = Field(False, description="Stop a run that trails the others at the same epoch.")
     sampler_seed: int = Field(0, description="Seeds the sampler.")
+    start: list[dict[str, Any]] = Field(
+        [], description="Configurations to try first. What one leaves out is sampled. They count as trials."
+    )
 
     @field_validator("metric")
     @classmethod
@@ -117,8 +120,9 @@ class Resources(Section):
         None,
         ge=0,
         le=64,
-        description="GPUs for each trial, or a fraction. A built-in method takes 1 where there is one.",
+        description="GPUs for each trial, or a fraction. A built-in method or a script takes 1 where there is one.",
     )
+    isolate: bool = Field(False, description="Give each run of a function or a class a new process.")
 
     _whole_gpus = field_validator("gpu")(_whole_above_one)
 
@@ -157,20 +161,51 @@ class Describe(Section):
         return endpoint
 
 
-class Spec(Section):
+class OwnCode(Section):
+    """What a user's method consists of, besides a module's source. With `command`, the method is a script."""
+
+    command: str | list[str] | None = Field(None, description="A script's command line, in place of `method`.")
+    config: str | None = Field(None, description="A YAML or JSON file of which each run gets a copy with its params.")
+    read: dict[str, str] = Field({}, description="For each metric of a script, a regular expression with one group.")
+    outputs: list[str] = Field([], description="Paths that a script writes under fixed names. Each run has its own.")
+    depends: list[str] = Field([], description="More files and folders whose content enters a run's id.")
+
+    @field_validator("outputs", "depends", mode="before")
+    @classmethod
+    def _one_may_stand_alone(cls, paths: Any) -> Any:
+        return [paths] if isinstance(paths, str) else paths
+
+    @field_validator("read")
+    @classmethod
+    def _each_has_one_group(cls, patterns: dict[str, str]) -> dict[str, str]:
+        for metric, pattern in patterns.items():
+            try:
+                groups = re.compile(pattern).groups
+            except re.error as error:
+                raise ValueError(f"the pattern of {metric} is not a regular expression: {error}") from None
+            if groups != 1:
+                raise ValueError(rf"the pattern of {metric} needs one group around the number, as in 'acc=(\S+)'")
+        return patterns
+
+    def own_code(self) -> dict[str, Any]:
+        return self.model_dump(include=set(OwnCode.model_fields), exclude_defaults=True)
+
+
+class Spec(OwnCode):
     """A whole sweep: a method, its settings, what is searched or compared, and what it may use."""
 
     name: str = Field(description="The sweep's folder and MLflow experiment. By default the file's name.")
     about: str = Field("", description="A line for the top of the report.")
-    method: str = Field(description="A built-in method, or `module:function`.")
+    method: str = Field("", description="A built-in method, or `module:function`.")
     params: dict[str, Any] = Field({}, description="Fixed settings of the method.")
-    space: dict[str, list[Any] | Range] = Field({}, description="Searched settings: a list of choices, or a range.")
+    space: dict[str, Domain] = Field({}, description="Searched settings: a list of choices, or a range.")
     search: Search = Field(Search(), description="How the space is searched.")
     confirm: Confirm | None = Field(None, description="Rerun the winner on fresh seeds, and score the test split.")
     compare: Compare | None = Field(None, description="A fixed comparison, in place of `space` and `search`.")
     resources: Resources = Field(Resources(), description="What one trial takes.")
     describe: Describe = Field(Describe(), description="How the LLM is run. None of it changes a run's id.")
     budget: float | None = Field(None, gt=0, description="Stop after this long: seconds, or `90m`, `12h`, `2d`.")
+    timeout: float | None = Field(None, gt=0, description="A run that takes longer than this at one go has failed.")
     metrics: list[str] = Field([], description="The σ table's metrics. By default the method's headline ones.")
     minimize: list[str] = Field([], description="More metrics for which lower is better.")
     published: str | None = Field(
@@ -179,6 +214,12 @@ class Spec(Section):
 
     _folders: list[Path] = PrivateAttr(default_factory=lambda: [Path.cwd()])
     _typed: dict[str, str] = PrivateAttr(default_factory=dict)
+    _never_active: list[str] = PrivateAttr(default_factory=list)
+
+    @property
+    def never_active(self) -> list[str]:
+        """The keys that left the space, because a fixed setting fails their condition."""
+        return self._never_active
 
     @property
     def folders(self) -> list[Path]:
@@ -202,32 +243,44 @@ class Spec(Section):
             raise ValueError(f"'{name}' cannot name a folder: use up to 100 letters, digits and . _ + -")
         return name
 
-    @field_validator("budget", mode="before")
+    @field_validator("budget", "timeout", mode="before")
     @classmethod
-    def _in_seconds(cls, budget: Any) -> Any:
-        if isinstance(budget, str) and (match := re.fullmatch(r"(\d+\.?\d*) *(s|m|min|h|d)", budget.strip())):
+    def _in_seconds(cls, time: Any) -> Any:
+        if isinstance(time, str) and (match := re.fullmatch(r"(\d+\.?\d*) *(s|m|min|h|d)", time.strip())):
             return float(match[1]) * {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}[match[2]]
-        return budget
+        return time
 
     @field_validator("space", mode="before")
     @classmethod
     def _domains(cls, space: Any) -> Any:
         if not isinstance(space, dict):
             return space
-        domains: dict[str, Any] = {}
-        for key, domain in space.items():
-            if isinstance(domain, dict):
-                try:
-                    domains[key] = Range.model_validate(domain)
-                except ValidationError as error:
-                    raise ValueError(explain(error, Range, key)) from None
-            elif isinstance(domain, list) and domain:
-                domains[key] = list({digest(choice): choice for choice in domain}.values())
-            else:
-                raise ValueError(
-                    f"{key} must be a list of choices or a range with low and high; a fixed value goes in params"
-                )
-        return domains
+        return {key: read_domain(key, content) for key, content in flattened(space).items()}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _groups_are_mappings(cls, content: Any) -> Any:
+        return with_groups_in_params(content) if isinstance(content, dict) else content
+
+    @model_validator(mode="after")
+    def _one_kind_of_method(self) -> Self:
+        if bool(self.method) == bool(self.command):
+            raise ValueError("a spec cannot have both 'method' and 'command'" if self.method else "method is required")
+        if self.method and (others := sorted(self.own_code().keys() - {"depends"})):
+            raise ValueError(f"'{others[0]}' is for a script's 'command'. A method's settings go in params")
+        return self
+
+    @model_validator(mode="after")
+    def _space_is_settled(self) -> Self:
+        if self.params:
+            self.params = with_values(self.params)
+        if self.space:
+            settled = with_settled_conditions(self.space, self.params)
+            self._never_active = [key for key in self.space if key not in settled]
+            self.space = settled
+        if self.search.start:
+            self.search.start = [checked_start(start, self.space) for start in self.search.start]
+        return self
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -247,3 +300,12 @@ class Spec(Section):
 
     def as_written(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_unset=True, exclude={"search"} if self.compare else None)
+
+
+def with_groups_in_params(content: dict[str, Any]) -> dict[str, Any]:
+    """A mapping of settings in the space is one in `params` too, so that its dotted keys mean entries."""
+    space, params = content.get("space"), content.get("params", {})
+    if not isinstance(space, dict) or not isinstance(params, dict) or not any(map(is_group, space.values())):
+        return content
+    groups: dict[str, Any] = {key: {} for key in space if is_group(space[key]) and key not in params}
+    return content | {"params": params | groups, "space": flattened(space)}

@@ -120,14 +120,16 @@ class Store:
         return sorted(name for name in names if RUN_ID.fullmatch(name) and name.startswith(prefix))
 
     def reopen(self, run_id: str, why: str) -> None:
-        """Let a finished run be trained again. What it gave is kept in its folder, under `before-retry/`."""
+        """Let a finished run be trained again. What it gave is kept in its folder, under `before-retry-N/`."""
         with self.lock(f"run-{run_id}"):
             record, folder = self.record(run_id), self.run_folder(run_id)
             if record is None or record.state != "done":
                 return
-            write_json(folder / "before-retry" / "record.json", asdict(record))
-            for path in [*folder.glob("*.safetensors"), *folder.glob("record.copy.json")]:
-                path.replace(folder / "before-retry" / path.name)
+            before = folder / f"before-retry-{len(list(folder.glob('before-retry-*'))) + 1}"
+            write_json(before / "record.json", asdict(record))
+            kept = ("*.safetensors", "record.copy.json", "out", "work")
+            for path in [path for pattern in kept for path in folder.glob(pattern)]:
+                path.replace(before / path.name)
             record.state, record.error = "failed", why
             self.save(record)
 

@@ -7,6 +7,8 @@ from protosweep.spec.metric_names import is_sealed
 
 State = Literal["done", "running", "failed", "pruned"]
 INTERRUPTED = "interrupted: the same command resumes it"
+# In a run's folder: what it printed, the folder that is its own, and what it logged to MLflow by itself.
+LOG, OUT, OWN_MLFLOW = "output.log", "out", "mlflow.db"
 
 
 @dataclass
@@ -31,10 +33,17 @@ class Record:
     seconds: float = 0.0
     peak_gpu_bytes: int = 0
     environment: dict[str, str] = field(default_factory=dict)
+    own_code: dict[str, Any] = field(default_factory=dict)  # a script's command and files, as the spec gave them
 
     def visible_metrics(self, test: bool) -> dict[str, float]:
         """Format 1 left a test figure with a name such as `acc/test` in `metrics`, so names are checked here too."""
         return self.metrics | (self.test_metrics or {}) if test else unsealed(self.metrics)
+
+    def fail(self, why: str) -> None:
+        """A run that fails while it is tested keeps its training."""
+        self.error = why
+        if self.state != "done":
+            self.state = "failed"
 
     def curves(self) -> list[dict[str, float]]:
         return [unsealed(row) for row in self.history]

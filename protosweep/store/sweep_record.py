@@ -1,11 +1,15 @@
 """A sweep's own files: its spec, and which runs belong to each configuration."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from filelock import Timeout
+
 from protosweep.errors import InputError, unknown
+from protosweep.search_spaces.space import Choices
 from protosweep.spec import Spec
 from protosweep.store.home import Store, is_held
 from protosweep.store.manifest import Manifest
@@ -15,6 +19,7 @@ from protosweep.system.secrets import change_texts, hider_for
 
 Phase = Literal["search", "confirm", "compare"]
 WINNER = "winner"
+USERS_TEXT = ("about", "params", "space", "command", "config", "depends")
 
 
 @dataclass
@@ -32,6 +37,12 @@ class Configuration:
     baseline: bool = False
     pruned: bool = False
     superseded: bool = False  # a winner that was confirmed, and then beaten when the search went on
+    outside: bool = False  # searched before the space was narrowed
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """With each searched entry of a mapping under its own dotted key, as tables want it."""
+        return self.params | {key: value for key, value in self.values.items() if "." in key}
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,7 @@ class SweepRecord:
         self.store, self.name = store, name
         self.folder = store.sweep_folder(name)
         self.lock = store.lock(f"sweep-{name}")
+        self.stop_request = self.folder / "stop-request"
         self.read()
 
     def read(self) -> None:
@@ -84,15 +96,28 @@ class SweepRecord:
     def is_running(self) -> bool:
         return self.lock.is_locked or is_held(self.lock)
 
+    @contextmanager
+    def only_driver(self) -> Iterator[None]:
+        try:
+            held = self.lock.acquire(timeout=1)
+        except Timeout:
+            raise InputError(f"another driver is running the sweep '{self.name}': 'protosweep stop' ends it") from None
+        with held:
+            self.read()  # as the last driver left it
+            yield
+
     def changed_copy(self, change: Callable[[str], str]) -> "SweepRecord":
         """A copy to read from, with `change` applied to every text that the user gave."""
         other = copy.copy(self)
-        shown = {key: change_texts(getattr(self.spec, key), change) for key in ("about", "params", "space")}
-        for key in ("confirm", "compare", "describe"):
+        shown = {key: change_texts(getattr(self.spec, key), change) for key in USERS_TEXT}
+        for key in ("search", "confirm", "compare", "describe"):
             if section := getattr(self.spec, key):
                 given = section.model_dump(exclude_unset=True)
                 shown[key] = section.model_copy(update=change_texts(given, change))
         spec = self.spec.model_copy(update={key: shown[key] for key in shown.keys() & self.spec.model_fields_set})
+        for key, domain in spec.space.items():
+            if isinstance(domain, Choices):
+                spec.space[key] = domain.model_copy(update={"values": change_texts(domain.values, change)})
         other.stored_manifest = replace(self.manifest, spec=spec)
         other.configurations = {
             key: replace(one, **change_texts({"label": one.label, "params": one.params, "values": one.values}, change))
@@ -124,7 +149,7 @@ class SweepRecord:
         return [
             configuration
             for _, configuration in sorted(self.configurations.items())
-            if configuration.phase in phases and not configuration.superseded
+            if configuration.phase in phases and not configuration.superseded and not configuration.outside
         ]
 
     def run(self, configuration: Configuration, seed: int) -> Run | None:
@@ -169,6 +194,10 @@ class SweepRecord:
             for configuration in self.phase("search") + self.phase("confirm", "compare")
             for run in self.runs(configuration)
         ]
+
+    def run_ids(self) -> set[str]:
+        """Of every run that it has ever entered."""
+        return {run_id for configuration in self.configurations.values() for run_id in configuration.runs.values()}
 
     def outputs(self, run: Run, split: str) -> Arrays:
         found = read_arrays(self.store.run_folder(run.id) / f"{split}.safetensors")

@@ -1,19 +1,26 @@
 """From a spec's settings to arms: methods with all their settings checked, and their paths made absolute."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from pydantic import ValidationError
+
 from protosweep.errors import InputError
-from protosweep.search_spaces.space import Range
+from protosweep.search_spaces.space import ends, only_active
 from protosweep.spec import Spec
-from protosweep.spec.models import DATA_KEY
+from protosweep.spec.messages import explain
+from protosweep.spec.models import DATA_KEY, OwnCode
+from protosweep.spec.nesting import ABSENT, value_at, with_values, without
+from protosweep.system.files import digest
 from protosweep.trainables.core.inputs import Inputs
 from protosweep.trainables.core.method import Method
 from protosweep.trainables.core.places import PATHS_WHEN_TYPED, Places
-from protosweep.trainables.core.registry import load_method
+from protosweep.trainables.core.registry import resolve_method
 from protosweep.trainables.core.settings import OWN, Content, Located, Settings
 from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.user.imports import imports_library
+from protosweep.trainables.user.script import Script
 
 SEARCH_SECTIONS = ("space", "search", "confirm")
 
@@ -42,9 +49,9 @@ class Arms:
     def __init__(self, spec: Spec, workspace: Workspace) -> None:
         self.spec, self.workspace = spec, workspace
         self.places = Places(spec.folders, workspace.store.home)
-        self._methods: dict[tuple[str, str], Method] = {}
+        self._methods: dict[str, Method] = {}
         self._from_working_folder(set(PATHS_WHEN_TYPED))
-        schema = self.method(spec.method, spec.params).schema
+        schema = self.method(spec.params).schema
         self._from_working_folder({key for key in spec.typed if schema.note_on(key, Content)})
 
     def _from_working_folder(self, keys: set[str]) -> None:
@@ -52,16 +59,36 @@ class Arms:
             if key in keys and os.path.exists(text):
                 self.spec.params[key] = os.path.realpath(text)
 
-    def method(self, name: str, params: dict[str, Any]) -> Method:
+    def method(self, params: dict[str, Any], overrides: dict[str, Any] | None = None) -> Method:
+        """The spec's own, or the one that an arm's `overrides` name."""
+        spec, overrides = self.spec, overrides or {}
+        name, code = str(overrides.get("method", spec.method)), spec.own_code()
+        if spec.command and "method" in overrides:
+            code = {key: value for key, value in code.items() if key == "depends"}
+        code |= {key: value for key, value in overrides.items() if key in self._code_keys}
         data = "" if ":" in name else self.places.required(str(params.get(DATA_KEY, "")))
-        if (name, data) not in self._methods:
-            self._methods[name, data] = load_method(name, self.spec.folders, data)
-        return self._methods[name, data]
+        known_as = digest([name, code, data])
+        if known_as not in self._methods:
+            try:
+                method = resolve_method(name, code, spec.folders, self.workspace.store, data)
+            except ValidationError as error:
+                raise InputError(explain(error, OwnCode)) from None
+            # MLflow keeps its experiment and its run in globals, which a reused worker would pass on.
+            if ":" in name and imports_library(name, spec.folders, "mlflow"):
+                method = replace(method, needs_own_process=True)
+            self._methods[known_as] = method
+        return self._methods[known_as]
+
+    @property
+    def _code_keys(self) -> set[str]:
+        """An arm of a script may have its own command. For a method, these are names of settings like any other."""
+        return set(OwnCode.model_fields) if self.spec.command else set()
 
     def point(self, values: dict[str, Any], label: str = "") -> Arm:
         """A configuration of the search."""
-        params = self.spec.params | values
-        return self._checked(self.method(self.spec.method, params), params, values, label, "")
+        inactive = [key for key in self.spec.space if key not in values] + self.spec.never_active
+        params = with_values(without(self.spec.params, inactive), values)
+        return self._checked(self.method(params), params, values, label, "")
 
     def arm(
         self, overrides: dict[str, Any], label: str, dataset: str = "", shared: dict[str, Any] | None = None
@@ -73,22 +100,33 @@ class Arms:
                     f"{label}: an arm, a baseline or a data set cannot have a '{section}' of its own. Search it in "
                     f"a sweep of its own, or put a setting of that name under its 'params'"
                 )
-        own = {key: value for key, value in overrides.items() if key not in ("method", "params")}
+        own = {key: value for key, value in overrides.items() if key not in ("method", "params", *self._code_keys)}
         own |= overrides.get("params") or {}
-        inherited = self.spec.params | (shared or {})
-        main = self.method(self.spec.method, inherited | own)
-        method = self.method(str(overrides.get("method", self.spec.method)), inherited | own)
+        inherited = with_values(self.spec.params, shared or {})
+        main, method = self.method(inherited | own), self.method(inherited | own, overrides)
         if method.name != main.name and not method.takes_any_key:
             inherited = {key: value for key, value in inherited.items() if _is_inherited(key, main, method)}
-        params = inherited | own
+        if isinstance(method.code, Script) and method.code.arguments != getattr(main.code, "arguments", None):
+            inherited = {key: value for key, value in inherited.items() if _reaches(key, method.code, main.code)}
+        params = with_values(inherited, own)
         if method.takes_any_key:
-            params = self._first_values(params) | params
+            params = self._with_first_values(params, method)
         return self._checked(method, params, own, label, dataset)
 
-    def _first_values(self, params: dict[str, Any]) -> dict[str, Any]:
-        """A method without defaults needs a value for each searched key that nothing else sets."""
-        space = self.spec.space.items()
-        return {key: (one.ends() if isinstance(one, Range) else one)[0] for key, one in space if key not in params}
+    def _with_first_values(self, params: dict[str, Any], method: Method) -> dict[str, Any]:
+        """A method without defaults needs a value for each searched key that nothing else sets.
+
+        A script's config holds its defaults.
+        """
+        space, script = self.spec.space, method.code if isinstance(method.code, Script) else None
+        given = {key: value for key in space if (value := value_at(params, key)) is not ABSENT}
+        if script and script.config:
+            given = {key: value for key in space if (value := script.configured(key)) is not ABSENT} | given
+        values = only_active(space, {key: ends(domain)[0] for key, domain in space.items()} | given)
+        if script:
+            values = {key: value for key, value in values.items() if script.takes(key)}
+        unset = {key: value for key, value in values.items() if value_at(params, key) is ABSENT}
+        return with_values(params, unset)
 
     def _checked(self, method: Method, params: dict[str, Any], values: dict[str, Any], label: str, dataset: str) -> Arm:
         absolute = dict(params)
@@ -98,9 +136,16 @@ class Arms:
                 absolute[key] = located.find(self.places, value)
         try:
             settings = method.settings(absolute, "" if values else "params")
+            if isinstance(method.code, Script):
+                method.code.check(absolute, [*self.spec.space, *self.spec.never_active])
         except InputError as error:
             raise InputError(f"{label}: {error}" if label else str(error)) from None
         return Arm(method, settings, method.inputs(settings, self.workspace), frozenset(params), values, label, dataset)
+
+
+def _reaches(key: str, script: Script, main: Any) -> bool:
+    """Whether an arm with its own command takes this key from `params`. An unknown one stays, to be refused."""
+    return bool(script.config) or script.takes(key) or not (main.config or main.takes(key))
 
 
 def _is_inherited(key: str, main: Method, other: Method) -> bool:

@@ -1,5 +1,6 @@
 """What a sweep would do and cost, without doing any of it."""
 
+import itertools
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,9 +8,10 @@ from typing import Any
 
 from protosweep.errors import InputError, NotFetchedError
 from protosweep.search_spaces.space import grid, size
+from protosweep.store.housekeeping import bytes_in
 from protosweep.store.sweep_record import SweepRecord
 from protosweep.sweeps.arms import Arm
-from protosweep.sweeps.identity import changes, identity, kept_objective
+from protosweep.sweeps.identity import changes, kept_objective, values_in_space
 from protosweep.sweeps.plan import Plan
 from protosweep.system.files import digest
 from protosweep.trainables.core.method import planned_epochs
@@ -58,11 +60,11 @@ def forecast(plan: Plan) -> Forecast:
             calls[bank] = max(calls.get(bank, 0), job.calls_to_come(plan.store))
         result.llm_calls = sum(calls.values())
         stored = sweep.stored_manifest
-        if stored and (changed := changes(stored.identity, identity(plan, kept_objective(plan, stored)))):
+        if stored and (changed := changes(stored, plan, kept_objective(plan, stored))):
             result.notes.append(f"'{spec.name}' exists and would be refused: {'; '.join(changed)}")
 
     to_train: list[Arm] = []
-    for arm, seeds, known in _configurations(plan, sweep):
+    for arm, seeds, known in attempt(lambda: _configurations(plan, sweep)) or []:
         result.configurations += 1
         for seed in seeds:
             job = attempt(lambda: plan.job(arm, seed, False)) if known and not result.missing else None  # noqa: B023
@@ -83,17 +85,21 @@ def _configurations(plan: Plan, sweep: SweepRecord) -> list[tuple[Arm, list[int]
         return [(arm, spec.compare.seeds, True) for arm in plan.arms]
     trials, seeds = int(min(spec.trials, size(spec.space))), spec.search.seeds
     if spec.search.sampler == "grid" or (trials == size(spec.space) and not spec.search.race) or not spec.space:
-        found = [(plan.point(values), seeds, True) for values, _ in zip(grid(spec.space), range(trials), strict=False)]
+        found = [(plan.point(point), seeds, True) for point in itertools.islice(grid(spec.space), trials)]
     else:
         found = []
         for configuration in sweep.phase("search"):
-            if configuration.values.keys() == spec.space.keys():
+            if (values := values_in_space(plan, configuration)) is not None:
                 ran = [run.seed for run in sweep.runs(configuration) if run.state == "done"]
-                found.append((plan.point(configuration.values), ran if configuration.pruned else seeds, True))
+                found.append((plan.point(values), ran if configuration.pruned else seeds, True))
         found += [(plan.main, seeds, False)] * (trials - len(found))
     if spec.confirm:
         winners = [configuration for configuration in sweep.phase("confirm") if not configuration.baseline]
-        known = bool(winners) and all(known for _, _, known in found) and winners[0].values.keys() == spec.space.keys()
+        known = (
+            bool(winners)
+            and all(known for _, _, known in found)
+            and any(arm.values == winners[0].values for arm, _, _ in found)
+        )
         found.append((plan.point(winners[0].values) if known else plan.main, spec.confirm.seeds, known))
         found += [(plan.baseline, spec.confirm.seeds, True)] if plan.baseline else []
     return found
@@ -114,7 +120,7 @@ def _estimate(plan: Plan, to_train: list[Arm], result: Forecast) -> None:
             alike = [record for record in done if arm.method.costs_like(params, record.method, record.params)][-RECENT:]
             if not alike:
                 return
-            sizes = [sum(path.stat().st_size for path in store.run_folder(one.id).glob("[!.]*")) for one in alike]
+            sizes = [bytes_in(store.run_folder(one.id)) for one in alike]
             each_epoch = statistics.median(one.seconds / planned_epochs(one.params) for one in alike)
             costs[kind] = each_epoch, int(statistics.median(sizes))
             used.update(one.id for one in alike)

@@ -1,10 +1,12 @@
-"""What may not change under a sweep's name. Seeds, trials, arms and resources may."""
+"""What may not change under a sweep's name. Seeds, trials, arms, the space and resources may."""
 
 from typing import Any
 
 from protosweep.errors import InputError
-from protosweep.search_spaces.space import Range
+from protosweep.search_spaces.space import holds, is_active, only_active
+from protosweep.spec.nesting import ABSENT, value_at, without
 from protosweep.store.manifest import Manifest, Objective
+from protosweep.store.sweep_record import Configuration
 from protosweep.sweeps.plan import Plan
 from protosweep.system.files import digest
 from protosweep.trainables.core.settings import RECIPE
@@ -27,13 +29,11 @@ def identity(plan: Plan, objective: Objective) -> dict[str, Any]:
             "search.mode": objective.mode,
             "search.sampler": spec.search.sampler,
         }
-        for key, domain in spec.space.items():
-            found[f"space.{key}"] = domain.model_dump(exclude_defaults=True) if isinstance(domain, Range) else domain
     for arm in plan.arms or [plan.main]:
         settings = arm.settings.as_in_format_1() or arm.settings
         content = {key: check() for key, check in arm.inputs.sources().items()}
         recipe = {key: value for key, value in settings.active().items() if RECIPE in settings.notes_on(key)}
-        fixed = {key: value for key, value in (settings.deciding(content) | recipe).items() if key not in spec.space}
+        fixed = without(settings.deciding(content) | recipe, spec.space)
         own = {"method": arm.method.name, "the method's source": arm.method.version}
         own |= {f"params.{key}": value for key, value in fixed.items()}
         own |= {f"the content of {key}": value for key, value in content.items() if key not in spec.space}
@@ -42,8 +42,20 @@ def identity(plan: Plan, objective: Objective) -> dict[str, Any]:
     return found
 
 
-def changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """What differs between two identities. An arm that only one of them has is no change."""
+def _apart_from(found: dict[str, Any], searched: set[str]) -> dict[str, Any]:
+    params = {key.removeprefix("params."): value for key, value in found.items() if key.startswith("params.")}
+    contents = {f"the content of {key}" for key in searched}
+    # Format 1 held the space here too.
+    others = {
+        key: value for key, value in found.items() if not key.startswith(("params.", "space.")) and key not in contents
+    }
+    return others | {f"params.{key}": value for key, value in without(params, searched).items() if value != {}}
+
+
+def changes(stored: Manifest, plan: Plan, objective: Objective) -> list[str]:
+    """What differs from the stored sweep, apart from arms that only one has and keys that either searches."""
+    searched = {*stored.spec.space, *plan.spec.space}
+    before, now = _apart_from(stored.identity, searched), _apart_from(identity(plan, objective), searched)
 
     def arm_of(key: str) -> str:
         return key.rpartition("] ")[0]
@@ -66,3 +78,18 @@ def refusal(name: str, changed: list[str]) -> InputError:
         "Give it a new name (name=...), or add --restart. Finished runs stay in the store, and are reused "
         "where they fit."
     )
+
+
+def values_in_space(plan: Plan, configuration: Configuration) -> dict[str, Any] | None:
+    """An earlier configuration's values in a space that may be wider or narrower now. None if it lies outside."""
+    space, had = plan.spec.space, configuration.values
+    known = {key: had.get(key, value_at(configuration.params, key)) for key in space}
+    values = only_active(space, {key: value for key, value in known.items() if value is not ABSENT})
+    wanted = [key for key, domain in space.items() if is_active(domain, values)]
+    if not all(key in values and holds(space[key], values[key]) for key in wanted):
+        return None
+    if values.keys() == had.keys() and not configuration.outside:
+        return values
+    # A setting has moved between the space and `params`, so only the run's id can tell.
+    seed, run_id = next(iter(configuration.runs.items()))
+    return values if plan.job(plan.point(values), int(seed), test=False).id == run_id else None

@@ -5,18 +5,18 @@ A search is followed by the confirmation of its winner. A comparison, and a retr
 
 from collections import deque
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from protosweep.errors import InputError, unknown
 from protosweep.store import sweep_record
 from protosweep.store.sweep_record import WINNER, Configuration, Run, SweepRecord
 from protosweep.sweeps.arms import Arm
-from protosweep.sweeps.identity import refusal
+from protosweep.sweeps.identity import refusal, values_in_space
 from protosweep.sweeps.plan import Plan
 from protosweep.sweeps.search import NewSampler, Search, Trial
 from protosweep.system.files import digest
 from protosweep.system.progress import say
-from protosweep.trainables.core.runner import Floor, Job
+from protosweep.trainables.core.job import Floor, Job
 
 
 @dataclass(frozen=True)
@@ -166,9 +166,27 @@ class SearchPhase:
         self.plan, self.sweep, self.objective = plan, sweep, sweep.manifest.objective
         self.changes = Changes()
         self.assignments: dict[int, dict[int, Assignment]] = {}  # by the trial's number, then by seed
-        earlier = [self._resume(configuration) for configuration in sweep.phase("search")]
-        spec = plan.spec
-        self.search = Search(spec.space, spec.search, spec.trials, new_sampler, self.objective.sign, earlier)
+        earlier, outside = self._earlier_trials()
+        spec, sign = plan.spec, self.objective.sign
+        self.search = Search(spec.space, spec.search, spec.trials, new_sampler, sign, earlier, outside)
+
+    def _earlier_trials(self) -> tuple[list[Trial], list[int]]:
+        """Those that fit the present space, and the numbers of the others."""
+        fitting: dict[str, tuple[Configuration, dict[str, Any]]] = {}
+        outside, narrowed = [], False
+        for _, before in sorted(self.sweep.configurations.items()):
+            if before.phase != "search":
+                continue
+            values = values_in_space(self.plan, before)
+            if values is not None and digest(values) not in fitting:
+                fitting[digest(values)] = before, values
+                continue
+            outside.append(_number(before))
+            if not before.outside:
+                narrowed = True
+                self.sweep.save(replace(before, outside=True))
+        # What lost a race may have lost it to a configuration that is now outside.
+        return [self._resume(before, values, narrowed) for before, values in fitting.values()], outside
 
     def next(self) -> Assignment | None:
         asked = self.search.ask()
@@ -209,6 +227,8 @@ class SearchPhase:
             return None
         if self.search.exhausted and self.plan.spec.space:
             say(f"Search space exhausted after {len(self.search.trials)} configurations")
+        if untried := self.search.untried_starts():
+            say(f"Note: {len(untried)} of search.start were not tried: raise search.trials")
         return confirmation(self.plan, self.sweep, self.search.best)
 
     def runs_left(self) -> int:
@@ -235,10 +255,10 @@ class SearchPhase:
         self.changes.configurations.append(self.sweep.configurations[key])
         return self.sweep.configurations[key]
 
-    def _resume(self, before: Configuration) -> Trial:
+    def _resume(self, before: Configuration, values: dict[str, Any], race_again: bool) -> Trial:
         options, metric, sign = self.plan.spec.search, self.objective.metric, self.objective.sign
-        trial = Trial(before.values, _number(before))
-        trial.stopped_early = before.pruned and (options.race or options.prune)
+        trial = Trial(values, _number(before))
+        trial.stopped_early = before.pruned and (options.race or options.prune) and not race_again
         for run in self.sweep.runs(self._enrol(trial)):
             if run.state == "done":
                 trial.scores[run.seed] = sign * run.metrics[metric]

@@ -10,16 +10,18 @@ from protosweep.language.generate import TextJob
 from protosweep.search_spaces import studies
 from protosweep.search_spaces.space import Range, corners, probes, size
 from protosweep.spec import Spec
-from protosweep.spec.metric_names import HIGHER, LOWER, Directions
+from protosweep.spec.metric_names import HIGHER, LOWER, Directions, split_of
 from protosweep.store import Store
+from protosweep.store.home import JOB_COPY
 from protosweep.store.manifest import Objective
 from protosweep.sweeps.arms import Arm, Arms
 from protosweep.system.environment import usable_cores
 from protosweep.system.files import digest
+from protosweep.trainables.core.job import Job
 from protosweep.trainables.core.registry import imported
-from protosweep.trainables.core.runner import Job
 from protosweep.trainables.core.settings import PROTOCOL, STAGED, SWITCH, Content
 from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.user.script import Script
 
 MAX_CORNERS = 2048
 
@@ -58,6 +60,8 @@ class Plan:
         self.main = (self.probes or self.arms)[0]
         self.named_arms = [*(self.arms or [self.main]), *filter(None, [self.baseline])]
         self._check_one_protocol()
+        if spec.depends and not any(arm.method.own_code for arm in self.named_arms):
+            raise InputError("'depends' is for your own code: a built-in method's id covers all that it reads")
         if spec.published and spec.published not in studies():
             raise InputError(unknown("published table", spec.published, studies()))
         self.headline = list(self.main.method.declared("headline", ()))
@@ -68,7 +72,7 @@ class Plan:
         self.objective = Objective(metric, self._known_sign(metric) or HIGHER)
 
     def _probe_space(self, maker: Arms) -> list[Arm]:
-        space, method = self.spec.space, maker.method(self.spec.method, self.spec.params)
+        space, method = self.spec.space, maker.method(self.spec.params)
         crossed = set()
         for key, domain in space.items():
             schema = method.schema_of(key)
@@ -101,6 +105,8 @@ class Plan:
 
     def _metric(self) -> str:
         method = self.main.method
+        if isinstance(method.code, Script) and method.code.patterns and not self.spec.compare:
+            return _metric_of_a_script(self.spec.search.metric, list(method.code.patterns))
         metric = self.spec.search.metric or f"val/{(self.headline or ['score'])[0]}"
         # A user's subclass may add metrics, so only a built-in method's list is known to be whole.
         offered = [f"val/{name}" for name in method.declared("metrics", ())] if ":" not in method.name else []
@@ -135,7 +141,12 @@ class Plan:
             if record and record.state == "done" and earlier.active().keys() - record.params.keys():
                 settings = earlier
         run_id, folders = method.run_id(settings, seed, fingerprints), [str(folder) for folder in self.spec.folders]
-        return Job(run_id, method.name, method.version, settings.active(), seed, fingerprints, test, folders)
+        return Job(
+            *(run_id, method.name, method.version, settings.active(), seed, fingerprints, test, folders),
+            own_code=dict(method.own_code),
+            isolate=self.spec.resources.isolate or method.needs_own_process,
+            timeout=self.spec.timeout,
+        )
 
     def _seeds_of_arms(self) -> Iterator[tuple[Arm, list[int], bool]]:
         """Each arm that may run, its seeds, and whether they may be tested."""
@@ -163,7 +174,7 @@ class Plan:
             }
             each_seed = arm.inputs.text_follows_seed() or arm.inputs.per_seed_cache() is not None
             for seed in seeds if each_seed else seeds[:1]:
-                found[digest([arm.method.name, staged, seed])] = Stage(arm, seed, test)
+                found[digest([arm.method.name, arm.method.version, staged, seed])] = Stage(arm, seed, test)
         return list(found.values())
 
     def text_jobs(self) -> list[TextJob]:
@@ -173,6 +184,8 @@ class Plan:
         """The files and folders that every node must see."""
         found = set()
         for stage in self.stages:
+            if isinstance(script := stage.arm.method.code, Script) and JOB_COPY not in script.folder.parts:
+                found.add(str(script.folder))
             for key, value in stage.arm.settings.active().items():
                 if stage.arm.settings.note_on(key, Content):
                     found.add(str(value).rpartition(":")[2])  # a library's name may lead a model's path
@@ -191,7 +204,23 @@ class Plan:
             yield f"{listing(sorted(ignored), 20)}: no effect on {self.main.method.name} with these settings"
         if self.spec.space and self._known_sign(self.objective.metric) is None:
             yield f"higher is assumed to be better for {self.objective.metric}: search.mode says which way it is"
+        used = {key for arm in self.probes for key in arm.values}
+        if inactive := [key for key in [*self.spec.space, *self.spec.never_active] if key not in used]:
+            yield f"{listing(inactive)}: not searched, as no configuration meets the condition"
+        yield from dict.fromkeys(note for arm in [*self.probes, *self.named_arms] for note in arm.inputs.notes())
         for _, findings in self.workspace.data.values():
             yield from findings.warnings[:5]
             if len(findings.warnings) > 5:
                 yield f"{len(findings.warnings) - 5} more warnings: 'protosweep data check' lists them"
+
+
+def _metric_of_a_script(asked: str | None, read: list[str]) -> str:
+    offered = [metric for metric in read if split_of(metric) == "val"]
+    if not offered:
+        raise InputError("a search needs a validation metric in 'read', with 'val' as a word of its name")
+    if asked is None and len(offered) > 1 and "val/score" not in offered:
+        raise InputError(f"name the metric to search in search.metric: {listing(offered)}")
+    metric = asked or ("val/score" if len(offered) > 1 else offered[0])
+    if metric not in offered:
+        raise InputError(unknown("search.metric", metric, offered))
+    return metric

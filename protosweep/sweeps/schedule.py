@@ -7,6 +7,8 @@ from protosweep.store.sweep_record import Configuration, SweepRecord
 from protosweep.sweeps.phases import Assignment, Phase
 from protosweep.system.progress import progress, say
 
+ALIKE_FAILURES = 6
+
 
 class Schedule:
     """`on_change` hears of every configuration that is added, runs, or settles."""
@@ -15,11 +17,17 @@ class Schedule:
         self.phase, self.sweep, self.on_change = phase, sweep, on_change
         self.in_flight: list[Assignment] = []
         self.trained = 0
+        self.gave_up = False
+        self._any_done = False
+        self._tried_before: set[str] = set()
+        self._failures: dict[str, list[str]] = {}  # by reason, each failed run's configuration
         self._ready: Assignment | None = None
         self._advance: Callable[[int], None] = lambda _runs: None
 
     def has_work(self) -> bool:
         """Whether a run can start now. With none, and nothing in flight, the sweep is over."""
+        if self.gave_up:
+            return False
         while self._ready is None:
             assignment = self.phase.next()
             self._pass_on_changes()
@@ -28,9 +36,12 @@ class Schedule:
                 if following is None:
                     return False
                 self.phase = following
-            elif assignment.job.is_met_by(self.sweep.store.record(assignment.job.id)):
+            elif assignment.job.is_met_by(record := self.sweep.store.record(assignment.job.id)):
+                self._tried_before.add(assignment.job.id)
                 self._tell_phase(assignment)
             else:
+                if record and record.state == "failed":
+                    self._tried_before.add(record.id)
                 self._ready = assignment
         return True
 
@@ -47,9 +58,7 @@ class Schedule:
         store = self.sweep.store
         record = store.record(assignment.job.id) or assignment.job.new_record()
         if crash and not assignment.job.is_met_by(record):
-            record.error = crash
-            if record.state != "done":  # a run that crashes while it is tested keeps its training
-                record.state = "failed"
+            record.fail(crash)
             store.save(record)
         self.in_flight.remove(assignment)
         self.trained += 1
@@ -73,9 +82,20 @@ class Schedule:
         if run and run.state == "failed":
             reason = (run.error or "").strip().rpartition("\n")[2]
             say(f"Run {run.id} ({configuration.label}, seed {seed}) failed: {reason}")
+            if run.id not in self._tried_before:  # so that the same command gets further each time
+                self._give_up_if_hopeless(reason, configuration)
+        self._any_done |= run is not None and run.state == "done"
         self.on_change(configuration)
         self.phase.tell(assignment)
         self._pass_on_changes()
+
+    def _give_up_if_hopeless(self, reason: str, configuration: Configuration) -> None:
+        alike = self._failures.setdefault(reason, [])
+        alike.append(configuration.key)
+        enough = ALIKE_FAILURES if len(set(alike)) > 1 else 2 * ALIKE_FAILURES  # one bad configuration shows little
+        if len(alike) >= enough and not self._any_done and not self.gave_up:
+            self.gave_up = True
+            say(f"Stopping, as no run has succeeded and {len(alike)} have failed alike. The same command goes on")
 
     def _pass_on_changes(self) -> None:
         changes = self.phase.take_changes()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from protosweep import spec
-from protosweep.search_spaces.space import Space, grid, size
+from protosweep.search_spaces.space import Choices, Space, condition, grid, size
 from protosweep.sweeps import racing
 from protosweep.system.files import digest
 
@@ -34,8 +34,10 @@ class Trial:
 class Sampler(Protocol):
     """Proposes configurations, each known by its number."""
 
-    def propose(self, number: int, is_new: Callable[[dict[str, Any]], bool]) -> dict[str, Any] | None:
-        """Values that `is_new` accepts, or None if it finds none."""
+    def propose(
+        self, number: int, is_new: Callable[[dict[str, Any]], bool], fixed: dict[str, Any]
+    ) -> dict[str, Any] | None:
+        """Values that `is_new` accepts and that include the `fixed` ones, or None if it finds none."""
 
     def take(self, number: int, values: dict[str, Any]) -> None:
         """Learn of a configuration that was chosen elsewhere."""
@@ -58,10 +60,11 @@ class Search:
         new_sampler: NewSampler,
         sign: int = 1,
         earlier: Sequence[Trial] = (),
+        used_numbers: Sequence[int] = (),
     ) -> None:
         self.options, self.limit, self.sign = options, trials, sign
-        self.capacity = size(space)
-        self.sampler = new_sampler(space, options, trials, len(earlier))
+        self.space, self.capacity = space, size(space)
+        self.sampler = new_sampler(space, options, trials, len(earlier) + len(used_numbers))
         self.trials: list[Trial] = []
         self.open: dict[int, Trial] = {}
         self.complete: list[Trial] = []
@@ -71,7 +74,7 @@ class Search:
         self._tried: set[str] = set()
         self._unvisited = filter(self._is_new, grid(space))
         # A configuration whose file was lost leaves a gap, and a grid then proposes it again under its old number.
-        taken = {trial.number for trial in earlier}
+        taken = {*used_numbers, *(trial.number for trial in earlier)}
         self._free_numbers = (number for number in itertools.count() if number not in taken)
         for trial in earlier:
             self.sampler.take(trial.number, trial.values)
@@ -115,7 +118,8 @@ class Search:
 
     def _next_seed(self, trial: Trial) -> int | None:
         waiting = [seed for seed in self.options.seeds if seed not in {*trial.scores, *trial.failed, *trial.running}]
-        raced = self.options.race and trial.number >= racing.CALIBRATION and not trial.failed
+        calibrates = any(trial is one for one in self.trials[: racing.CALIBRATION])
+        raced = self.options.race and not calibrates and not trial.failed
         if not waiting or trial.stopped_early or (raced and trial.running):
             return None
         complete = [one.scores for one in self.complete[-racing.RECENT :]]
@@ -148,6 +152,12 @@ class Search:
         self.sampler.tell(trial)
         self._settled.append(trial)
 
+    def untried_starts(self) -> list[dict[str, Any]]:
+        def is_tried(start: dict[str, Any]) -> bool:
+            return any(trial.values | start == trial.values for trial in self.trials)
+
+        return [start for start in self.options.start if not is_tried(start)]
+
     def _is_new(self, values: dict[str, Any]) -> bool:
         return digest(values) not in self._tried
 
@@ -162,8 +172,10 @@ class Search:
         if self.exhausted:
             return None
         number = next(self._free_numbers)
-        values = None if self.options.sampler == "grid" else self.sampler.propose(number, self._is_new)
+        fixed = next(iter(self.untried_starts()), {})
+        values = None if self.options.sampler == "grid" else self.sampler.propose(number, self._is_new, fixed)
         if values is None:
-            values = next(self._unvisited)
+            pinned = {key: Choices(values=[value], when=condition(self.space[key])) for key, value in fixed.items()}
+            values = next(grid({**self.space, **pinned}) if fixed else self._unvisited)
             self.sampler.take(number, values)
         return self._admit(Trial(values, number))

@@ -10,6 +10,7 @@ from protosweep.sweeps.plan import Plan, Stage
 from protosweep.system.devices import gpu_problem
 from protosweep.system.progress import say
 from protosweep.trainables.core import runner
+from protosweep.trainables.core.signals import stop_on_signals
 
 
 def run_one(plan: Plan, label: str | None, seed: int, test: bool) -> Record:
@@ -21,12 +22,14 @@ def run_one(plan: Plan, label: str | None, seed: int, test: bool) -> Record:
     arm.inputs.check(seed)
     if arm.ignored:
         say(f"Note: {listing(sorted(arm.ignored), 20)}: no effect on {arm.method.name} with these settings")
+    for note in arm.inputs.notes():
+        say(f"Note: {note}")
     if text_job := arm.inputs.text_job(seed):
         executor.describe([text_job])
     job = plan.job(arm, seed, test)
     if not job.is_met_by(plan.store.record(job.id)):
         executor.warm([Stage(arm, seed, test)])
-    with runner.stop_on_signals(plan.workspace, signal.SIGINT, signal.SIGTERM):
+    with stop_on_signals(plan.workspace, signal.SIGINT, signal.SIGTERM):
         record = runner.run(job, plan.workspace)
     if not job.is_met_by(record):
         raise WorkError(f"run {record.id} failed:\n{record.error}")

@@ -7,12 +7,11 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Protocol
 
-from filelock import Timeout
-
 from protosweep.errors import InputError, unknown
 from protosweep.reports.results import SweepResults
 from protosweep.reports.write import write_report
 from protosweep.search_spaces.space import size
+from protosweep.store.driver_log import logged_driver
 from protosweep.store.manifest import Manifest
 from protosweep.store.sweep_record import Configuration, Run, SweepRecord
 from protosweep.sweeps import phases
@@ -23,7 +22,7 @@ from protosweep.sweeps.results import results_of
 from protosweep.sweeps.schedule import Schedule
 from protosweep.sweeps.search import NewSampler
 from protosweep.system.progress import say
-from protosweep.trainables.core.runner import stop_on_signals
+from protosweep.trainables.core.signals import stop_on_signals
 
 
 class Mirror(Protocol):
@@ -59,23 +58,26 @@ class Sweep:
             manifest, restart = self._checked_manifest(restart)
             for note in self.plan.notes():
                 say(f"Note: {note}")
-            jobs = self.plan.text_jobs()
-            if any(job.shortfalls(self.plan.store) for job in jobs):
-                self.executor.describe(jobs)
-            if restart:
-                for key in list(self.record.configurations):
-                    self.record.remove(key)
-            self.record.save_manifest(replace(manifest, banks=sorted({job.path(self.plan.store).name for job in jobs})))
-            if self.spec.compare:
-                return self._do(phases.comparison(self.plan, self.record))
-            return self._do(phases.SearchPhase(self.plan, self.record, self.new_sampler))
+            return self._logged(lambda: self._do(self._first_phase(manifest, restart)))
+
+    def _first_phase(self, manifest: Manifest, restart: bool) -> phases.Phase:
+        jobs = self.plan.text_jobs()
+        if any(job.shortfalls(self.plan.store) for job in jobs):
+            self.executor.describe(jobs)
+        if restart:
+            for key in list(self.record.configurations):
+                self.record.remove(key)
+        self.record.save_manifest(replace(manifest, banks=sorted({job.path(self.plan.store).name for job in jobs})))
+        if self.spec.compare:
+            return phases.comparison(self.plan, self.record)
+        return phases.SearchPhase(self.plan, self.record, self.new_sampler)
 
     def retry(self, wanted: Sequence[str] = ()) -> tuple[SweepResults, int]:
         """Only the failed runs whose ids start with one of `wanted`, or all of them."""
         with self._only_driver():
             self.plan.check_inputs()
             stored = self.record.manifest
-            if changed := changes(stored.identity, identity(self.plan, stored.objective)):
+            if changed := changes(stored, self.plan, stored.objective):
                 raise InputError(
                     f"the runs of '{self.spec.name}' cannot be retried, as they would not be the same runs: "
                     f"{'; '.join(changed)}. Run the sweep's own command, with --restart if it asks for that"
@@ -83,16 +85,24 @@ class Sweep:
             runs = self._runs_to_retry(wanted)
             if not runs:
                 say(f"No run of '{self.spec.name}' has failed, so there is nothing to retry")
-            return self._do(phases.second_try(self.plan, self.record, runs))
+            return self._logged(lambda: self._do(phases.second_try(self.plan, self.record, runs)))
+
+    def _logged(self, work: Callable[[], tuple[SweepResults, int]]) -> tuple[SweepResults, int]:
+        with logged_driver(self.record) as driver:
+            results, trained = work()
+            if failed := sum(run.state == "failed" for run in results.all_runs):
+                driver.how = f"ended with {failed} failed run(s)"
+            elif results.finished:
+                driver.how = "finished"
+            else:
+                driver.how = "spent its time budget" if self.deadline else "ended with runs still to do"
+        return results, trained
 
     @contextmanager
     def _only_driver(self) -> Iterator[None]:
-        try:
-            held = self.record.lock.acquire(timeout=1)
-        except Timeout:
-            raise InputError(f"another driver is running the sweep '{self.spec.name}'") from None
-        with held, closing(self.executor):
-            self.record.read()  # as the last driver left it
+        with self.record.only_driver(), closing(self.executor):
+            self.record.stop_request.unlink(missing_ok=True)
+            self.plan.workspace.stop_requested = self.record.stop_request.exists
             yield
 
     def _checked_manifest(self, restart: bool) -> tuple[Manifest, bool]:
@@ -110,7 +120,7 @@ class Sweep:
             reports=plan.reports,
             tested_seeds=self.record.tested_seeds(),
         )
-        changed = changes(stored.identity, manifest.identity) if stored else []
+        changed = changes(stored, plan, objective) if stored else []
         if changed and has_results and not restart:
             raise refusal(self.spec.name, changed)
         if objective != plan.objective:

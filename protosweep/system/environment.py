@@ -2,15 +2,19 @@
 
 import functools
 import importlib.metadata
+import json
 import os
 import platform
 import subprocess
 import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from protosweep.system.files import digest, file_digest
 
 PACKAGES = "protosweep torch torchvision transformers open-clip-torch ray optuna mlflow vllm numpy scipy scikit-learn"
+CHANGED_FOR_RAY = "PROTOSWEEP_OUTER_ENVIRONMENT"
 
 
 @functools.cache
@@ -43,3 +47,24 @@ def device_use() -> tuple[str, int]:
     if torch and torch.cuda.is_initialized():
         return torch.cuda.get_device_name(), torch.cuda.max_memory_allocated()
     return "cpu", 0
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def outer_environment() -> dict[str, str]:
+    """For a user's script, which may have another Python: the environment without what a private Ray added."""
+    found = dict(os.environ)
+    outer = json.loads(found.pop(CHANGED_FOR_RAY, "{}"))
+    return {name: value for name, value in (found | outer).items() if value is not None}

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import numpy as np
 import safetensors.numpy
@@ -129,3 +130,7 @@ def file_digest(path: Path) -> str:
 def derive_seed(*parts: object) -> int:
     """A seed for the random stream that `parts` name, independent of every other stream."""
     return int(digest(parts), 16) % 2**31
+
+
+def sqlite_uri(path: Path) -> str:
+    return f"sqlite:///{quote(str(path))}"

@@ -16,6 +16,8 @@ SECRET_FORMS = [
     re.compile(r"://[^/\s:@]*:([^/\s]+)@"),
     re.compile(r"[?&](?:[\w-]*(?:token|password|secret|signature|api[_-]?key)|key|sig|pwd)=([^&\s\"']+)", re.I),
     re.compile(r"(?:^|[;\s])-{0,2}(?:password|pwd|api[_-]key|accountkey)=([^;\s]+)", re.IGNORECASE),
+    re.compile(r"--(?:password|api[_-]key|(?:hf|auth|access)[_-]token)[ =]([^\s{$-]\S*)", re.IGNORECASE),
+    re.compile(r"\b[A-Z_]+(?:_API_KEY|_TOKEN|_PASSWORD|_SECRET)=([^\s{$]\S{7,})"),
     re.compile(r"\bBearer\s+([\w.~+/=-]{16,})"),
     re.compile(r"\b(sk-[\w-]{20,}|hf_[A-Za-z0-9]{30,}|gh[opsu]_[A-Za-z0-9]{30,}|AKIA[A-Z0-9]{16})\b"),
 ]

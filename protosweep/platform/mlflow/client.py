@@ -7,10 +7,10 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
-from urllib.parse import quote
 
 from protosweep.errors import InputError
 from protosweep.store import Store
+from protosweep.system.files import sqlite_uri
 from protosweep.system.secrets import hide_in_text
 
 OFFLINE = {
@@ -34,7 +34,7 @@ SERVED = ("http", "databricks")
 
 
 def tracking_uri(store: Store) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(str(store.home / 'mlflow.db'))}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(store.home / "mlflow.db")
 
 
 def open_client(store: Store) -> MlflowClient:

@@ -1,13 +1,18 @@
 """What MLflow should hold for a configuration and for a run."""
 
+import sqlite3
 import statistics
+from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from protosweep.store.records import INTERRUPTED
+from protosweep.store.records import INTERRUPTED, OWN_MLFLOW, unsealed
 from protosweep.store.sweep_record import Configuration, Run, is_complete
-from protosweep.system.files import digest
+from protosweep.system.files import digest, sqlite_uri
+from protosweep.system.secrets import SECRET_KEY, hide_in_text
 
+MAX_OWN_TAGS = 50  # MLflow takes 100 tags in one call
 STATUS = {"done": "FINISHED", "running": "RUNNING", "failed": "FAILED", "pruned": "KILLED"}
 
 
@@ -26,7 +31,7 @@ class Desired:
     seconds: float = 0.0
 
 
-def child_run(run: Run) -> Desired:
+def child_run(run: Run, folder: Path) -> Desired:
     record, configuration = run.record, run.configuration
     assert record is not None
     tags = {
@@ -40,17 +45,41 @@ def child_run(run: Run) -> Desired:
     tags |= {f"environment.{key}": value for key, value in record.environment.items()}
     if "commit" in record.environment:
         tags["mlflow.source.git.commit"] = record.environment["commit"]
+    own_metrics: dict[str, float] = {}
+    if (folder / OWN_MLFLOW).exists() and run.state != "running":
+        own_params, own_metrics = _logged_by_the_method(folder / OWN_MLFLOW)
+        tags |= {"own_mlflow": sqlite_uri(folder / OWN_MLFLOW), **own_params}
+    if configuration.phase == "search":
+        own_metrics = unsealed(own_metrics)
     return Desired(
         key=f"{configuration.key}/{run.id}",
         name=f"{configuration.label[:150]}, seed {run.seed}",
         status="KILLED" if run.error == INTERRUPTED else STATUS[run.state],
-        params={**configuration.params, "method": configuration.method, "seed": run.seed},
+        params={**configuration.settings, "method": configuration.method, "seed": run.seed},
         tags=tags | {"error": (run.error or "")[-4000:]},
-        metrics=run.metrics,
-        history=record.curves(),
+        metrics=run.metrics | own_metrics,
+        history=[] if record.curves() == [run.metrics] else record.curves(),
         started=record.started,
         seconds=record.seconds,
     )
+
+
+def _logged_by_the_method(database: Path) -> tuple[dict[str, str], dict[str, float]]:
+    """Its parameters and its metrics' last values. Plain SQL, as a script may have another version of MLflow."""
+    try:
+        with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as connection:
+            params = connection.execute("SELECT key, value FROM params").fetchall()
+            metrics = connection.execute("SELECT key, value FROM latest_metrics WHERE NOT is_nan ORDER BY timestamp")
+            return (
+                {
+                    f"own/{key}": hide_in_text(value)[:4000]
+                    for key, value in params[:MAX_OWN_TAGS]
+                    if not SECRET_KEY.search(key)
+                },
+                {f"own/{key}": value for key, value in metrics},
+            )
+    except sqlite3.DatabaseError:  # the run died while it made its tables
+        return {}, {}
 
 
 def parent_run(configuration: Configuration, runs: list[Run], live: bool) -> Desired:
@@ -77,7 +106,7 @@ def parent_run(configuration: Configuration, runs: list[Run], live: bool) -> Des
         key=f"{configuration.key}/{digest([configuration.method, configuration.label, settings, first_run])}",
         name=f"{configuration.dataset} {configuration.label}".strip()[:200],
         status=STATUS.get(state, "KILLED"),
-        params={**configuration.params, "method": configuration.method},
-        tags={"state": "superseded" if configuration.superseded else state},
+        params={**configuration.settings, "method": configuration.method},
+        tags={"state": "superseded" if configuration.superseded else "outside" if configuration.outside else state},
         metrics=metrics,
     )

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import time
 
 from protosweep.platform.mlflow.client import (
@@ -61,7 +62,7 @@ class Mirror:
         """Returns the keys of its MLflow runs, the parent's first."""
         runs = self.sweep.runs(configuration, interrupted=True)
         parent = parent_run(configuration, runs, live)
-        children = [child_run(run) for run in runs if run.record]
+        children = [child_run(run, self.sweep.store.run_folder(run.id)) for run in runs if run.record]
         if not children:
             return []
         shared = {
@@ -91,6 +92,21 @@ class Mirror:
         leading = self.sweep.phase("confirm", "compare") or self.sweep.phase("search")
         if configuration := next((configuration for configuration in leading if wanted[configuration.key]), None):
             self._attach(configuration, *self.known[wanted[configuration.key][0]])
+
+    def remove(self) -> None:
+        """A server may also hold another home's runs of this name, and then the experiment stays."""
+        is_shared = bool(os.environ.get("MLFLOW_TRACKING_URI"))
+        runs = list(all_runs(self.client, self.experiment))
+        own = [run for run in runs if run.data.tags.get("protosweep.home") == self.home or not is_shared]
+        if len(own) < len(runs):
+            for run in own:
+                self.client.delete_run(run.info.run_id)
+            return
+        # MLflow keeps a deleted experiment's name, which a new sweep may want.
+        name = experiment_name(self.uri, self.sweep.name)
+        self.client.rename_experiment(self.experiment, f"{name} (removed {self.experiment})")
+        self.client.delete_experiment(self.experiment)
+        shutil.rmtree(self.sweep.store.home / "mlartifacts" / self.sweep.name, ignore_errors=True)
 
     def _attach(self, configuration: Configuration, run_id: str, tags: dict[str, str]) -> None:
         report = self.sweep.folder / "report"
@@ -127,7 +143,7 @@ class Mirror:
             first = logged if logged <= len(desired.history) else 0
             now = int(time.time() * 1000)
             metrics = [Metric(_name_for(name), value, now, 0) for name, value in desired.metrics.items()]
-            for epoch, row in list(enumerate(desired.history))[first:] if desired.history != [desired.metrics] else ():
+            for epoch, row in list(enumerate(desired.history))[first:]:
                 metrics += [
                     Metric(_name_for(f"epoch/{name}"), value, started, epoch + 1) for name, value in row.items()
                 ]

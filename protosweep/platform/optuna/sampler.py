@@ -1,5 +1,6 @@
 """Optuna proposes configurations. It hears of each once: with its mean over all seeds, or as pruned, or as failed."""
 
+import functools
 import json
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from protosweep import spec
-from protosweep.search_spaces.space import Range, Space
+from protosweep.search_spaces.space import Domain, Range, Space, choices, is_active
 from protosweep.sweeps.search import Trial
 from protosweep.system.files import derive_seed
 
@@ -22,9 +23,9 @@ def as_choice(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, list | dict) else value
 
 
-def distribution(domain: list[Any] | Range) -> BaseDistribution:
-    if isinstance(domain, list):
-        return CategoricalDistribution([as_choice(value) for value in domain])
+def distribution(domain: Domain) -> BaseDistribution:
+    if not isinstance(domain, Range):
+        return CategoricalDistribution([as_choice(value) for value in choices(domain)])
     low, high = domain.ends()
     if domain.whole:
         return IntDistribution(int(low), int(high), domain.log, int(domain.step or 1))
@@ -44,27 +45,31 @@ class OptunaSampler:
         self.study = optuna.create_study(direction="maximize", sampler=tpe if options.sampler == "tpe" else self.random)
         self.open: dict[int, optuna.Trial] = {}
 
-    def propose(self, number: int, is_new: Callable[[dict[str, Any]], bool]) -> dict[str, Any] | None:
+    def propose(
+        self, number: int, is_new: Callable[[dict[str, Any]], bool], fixed: dict[str, Any]
+    ) -> dict[str, Any] | None:
         for _ in range(SAMPLER_TRIES):
-            asked = self.study.ask(self.distributions)
-            if is_new(values := self._values(asked.params)):
+            asked, values = self._ask(fixed)
+            if is_new(values):
                 self.open[number] = asked
                 return values
             self.study.tell(asked, state=TrialState.FAIL)  # a repeat, which samplers then ignore
         last = self.study.get_trials(deepcopy=False)[-1]
         for _ in range(RANDOM_TRIES):
-            draw = {
-                key: self.random.sample_independent(self.study, last, key, one)
-                for key, one in self.distributions.items()
-            }
-            if is_new(values := self._values(draw)):
+            values = self._draw(lambda key, one: self.random.sample_independent(self.study, last, key, one))
+            if is_new(values):
                 self.take(number, values)
                 return values
         return None
 
     def take(self, number: int, values: dict[str, Any]) -> None:
-        self.study.enqueue_trial({key: as_choice(value) for key, value in values.items()})
-        self.open[number] = self.study.ask(self.distributions)
+        self.open[number] = self._ask(values)[0]
+
+    def _ask(self, fixed: dict[str, Any]) -> tuple[optuna.Trial, dict[str, Any]]:
+        if fixed:
+            self.study.enqueue_trial({key: as_choice(value) for key, value in fixed.items()})
+        asked = self.study.ask()
+        return asked, self._draw(functools.partial(_suggest, asked))
 
     def tell(self, trial: Trial) -> None:
         asked = self.open.pop(trial.number)
@@ -75,11 +80,22 @@ class OptunaSampler:
             asked.report(trial.mean, len(trial.scores))
         self.study.tell(asked, state=STATES[trial.state])
 
-    def _values(self, params: dict[str, Any]) -> dict[str, Any]:
-        return {
-            key: domain.snapped(params[key]) if isinstance(domain, Range) else domain[self._index(key, params[key])]
-            for key, domain in self.space.items()
-        }
+    def _draw(self, suggest: Callable[[str, BaseDistribution], Any]) -> dict[str, Any]:
+        """A setting whose condition fails is never asked for, so Optuna learns nothing of it from that trial."""
+        values: dict[str, Any] = {}
+        for key, domain in self.space.items():
+            if not is_active(domain, values):
+                continue
+            drawn = suggest(key, self.distributions[key])
+            if isinstance(domain, Range):
+                values[key] = domain.snapped(drawn)
+            else:
+                values[key] = choices(domain)[int(self.distributions[key].to_internal_repr(drawn))]
+        return values
 
-    def _index(self, key: str, choice: Any) -> int:
-        return int(self.distributions[key].to_internal_repr(choice))
+
+def _suggest(trial: optuna.Trial, key: str, kind: Any) -> Any:
+    if isinstance(kind, CategoricalDistribution):
+        return trial.suggest_categorical(key, kind.choices)
+    suggest = trial.suggest_int if isinstance(kind, IntDistribution) else trial.suggest_float
+    return suggest(key, kind.low, kind.high, step=kind.step, log=kind.log)

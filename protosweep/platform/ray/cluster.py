@@ -1,5 +1,6 @@
 """Join the cluster in RAY_ADDRESS, or start a private Ray on loopback, and check that it can do the work."""
 
+import json
 import logging
 import os
 import secrets
@@ -14,13 +15,13 @@ from contextlib import ExitStack, contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
 
-from protosweep.errors import InputError, WorkError, first_line
+from protosweep.errors import InputError, Interrupted, WorkError, first_line
 from protosweep.platform.ray import reaper
 from protosweep.platform.ray.internals import autoscaled_groups, override_constants
 from protosweep.spec.yaml_reader import parse_yaml
 from protosweep.store.home import JOB_COPY, Store
 from protosweep.system.devices import hide_gpus
-from protosweep.system.environment import usable_cores
+from protosweep.system.environment import CHANGED_FOR_RAY, environment, usable_cores
 from protosweep.system.progress import say
 
 QUIET = {
@@ -35,22 +36,9 @@ QUIET = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # Tune's own snapshot grows with every trial, and is never read
 }
 AUTOSCALER_BACKLOG = 8
+STOPPED = "stopped on request"
 # Ray keeps the first token that a process sees.
 _TOKEN = secrets.token_hex(32)
-
-
-@contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
 
 
 @contextmanager
@@ -144,7 +132,9 @@ class Cluster:
             "RAY_prestart_worker_first_driver": "0",
             reaper.MARK: str(self.scratch),
         }
-        workers = {"env_vars": {"HOME": str(Path.home())}}
+        outer = {name: os.environ.get(name) for name in daemons if name != reaper.MARK}
+        outer |= dict.fromkeys([*QUIET, *local])
+        workers = {"env_vars": {"HOME": str(Path.home()), CHANGED_FOR_RAY: json.dumps(outer)}}
         self._exits.callback(ray.shutdown)
         with environment(daemons), warnings.catch_warnings(action="ignore"):
             ray.init(
@@ -250,7 +240,9 @@ class Cluster:
                 while not ready:
                     ready = bool(ray.wait([result], timeout=0.5)[0])
                     sys.stderr.write(lines.read())
-            return ray.get(result)
+            if (answer := ray.get(result)) == STOPPED:
+                raise Interrupted
+            return answer
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
         except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError, ray.exceptions.NodeDiedError):
@@ -267,4 +259,7 @@ def _logged(log: str, gpu: float, function: Callable[..., Any], *arguments: Any)
     if not gpu:
         hide_gpus()
     with open(log, "a") as file, redirect_stderr(file):
-        return function(*arguments)
+        try:
+            return function(*arguments)
+        except Interrupted:
+            return STOPPED  # Ray would take it for a crash

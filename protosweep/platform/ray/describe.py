@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -81,14 +81,22 @@ class Describer:
         return self.failure
 
 
-def describe(jobs: Sequence[TextJob], options: Describe, cluster: Cluster, code_folders: Sequence[Path] = ()) -> None:
+def describe(
+    jobs: Sequence[TextJob],
+    options: Describe,
+    cluster: Cluster,
+    code_folders: Sequence[Path] = (),
+    pause_point: Callable[[], None] = lambda: None,
+) -> None:
     """Fill the banks. The engines are gone when this returns, so that trials can have their GPUs."""
     short = [job for job in jobs if job.shortfalls(cluster.store)]
     choices = {llm: _checked_choice(llm, options, cluster) for llm in dict.fromkeys(job.recipe.llm for job in short)}
 
     def pool(llm: str, tasks: list[Task], filters: list[Filter]) -> Iterator[list[Task]]:
         choice = choices[llm]
-        yield from _on_pool(choice, tasks, filters, options, cluster, code_folders)
+        for done in _on_pool(choice, tasks, filters, options, cluster, code_folders):
+            yield done
+            pause_point()
         if choice.engine == "vllm":
             from protosweep.language.vllm_engine import wait_until_ended
 

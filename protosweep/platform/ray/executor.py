@@ -49,7 +49,7 @@ class RayExecutor:
 
     def describe(self, jobs: Sequence[TextJob]) -> None:
         self.check_resources()
-        describe(jobs, self.plan.spec.describe, self.cluster, self.plan.spec.folders)
+        describe(jobs, self.plan.spec.describe, self.cluster, self.plan.spec.folders, self.plan.workspace.pause_point)
 
     def warm(self, stages: Sequence[Stage]) -> None:
         on_gpu = self.resources["GPU"] > 0
@@ -59,6 +59,7 @@ class RayExecutor:
             if not stage.arm.method.takes_any_key
         ]
         workspace = Workspace(self.plan.store, on_gpu, holds_gpu=on_gpu)
+        workspace.stop_requested = self.plan.workspace.stop_requested
         # The driver never touches a card: its CUDA context would stay beside the trials.
         if work and (on_gpu or len(self.cluster.nodes()) > 1):
             self.cluster.call(_warm, self.resources, work, self.plan.spec.folders, workspace)
@@ -95,7 +96,6 @@ class Watch:
         self.capacity = cluster.capacity(resources)
         self.refreshed_at = time.monotonic()
         self.stopped_at: float | None = None
-        self.out_of_time = False
 
     def tick(self) -> None:
         """Raises `Interrupted` when the trials should be waited for no longer."""
@@ -105,12 +105,13 @@ class Watch:
             self.schedule.announce_running()
         if self.stopped_at is None:
             if self.stop.wanted():
-                self.stopped_at, self.out_of_time = now, self.stop.out_of_time()
-                say("The time budget is spent: stopping" if self.out_of_time else "Stopping at the next checkpoint")
+                self.stopped_at = now
+                say(
+                    "The time budget is spent: stopping"
+                    if self.stop.out_of_time()
+                    else "Stopping at the next checkpoint"
+                )
                 self.stop_file.touch()
-        elif self.out_of_time:
-            if self.stop.interrupted():
-                raise Interrupted
         elif now - self.stopped_at > GRACE_SECONDS:
             raise Interrupted
 

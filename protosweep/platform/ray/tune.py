@@ -1,5 +1,6 @@
 """Tune places the work: one Tune trial is one (configuration, seed)."""
 
+import gc
 import json
 import logging
 import os
@@ -7,8 +8,7 @@ import signal
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from dataclasses import asdict
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,9 @@ from protosweep.store.records import INTERRUPTED
 from protosweep.sweeps.phases import Assignment
 from protosweep.sweeps.schedule import Schedule
 from protosweep.system.devices import cap_gpu_memory, hide_gpus
-from protosweep.trainables.core.runner import Floor, Job, run_epochs, stop_on_signals
+from protosweep.trainables.core.job import Job
+from protosweep.trainables.core.runner import run_epochs
+from protosweep.trainables.core.signals import stop_on_signals
 from protosweep.trainables.core.workspace import Workspace
 
 REPORT_EVERY_SECONDS = 5.0
@@ -42,29 +44,20 @@ class RunTrainable(tune.Trainable):
             hide_gpus()
         self.stop_file = Path(site["stop_file"])
         self.workspace = Workspace(Store(site["home"]), site["gpu"] > 0, site["threads"], holds_gpu=site["gpu"] > 0)
-        self.workspace.stop_requested = self.stop_file.exists
+        self.workspace.stop_requested, self.workspace.echo = self.stop_file.exists, False
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()
-        fields = json.loads(new_config["job"])
-        if floor := fields["floor"]:
-            fields["floor"] = Floor(floor["metric"], floor["sign"], {int(e): v for e, v in floor["levels"].items()})
-        self.epochs = run_epochs(Job(**fields), self.workspace)
-        self.log = self.workspace.store.run_folder(fields["id"]) / "output.log"
+        self.job = Job.from_json(new_config["job"])
+        self.epochs = run_epochs(self.job, self.workspace)
         return True
 
     def step(self) -> dict[str, Any]:
         assert self.epochs is not None
         until = time.monotonic() + REPORT_EVERY_SECONDS
-        self.log.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with (
-                self.log.open("a", buffering=1) as log,
-                redirect_stdout(log),
-                redirect_stderr(log),
-                stop_on_signals(self.workspace, signal.SIGTERM),
-            ):
+            with stop_on_signals(self.workspace, signal.SIGTERM):
                 for _ in self.epochs:
                     self.workspace.pause_point()
                     if time.monotonic() > until:
@@ -73,7 +66,16 @@ class RunTrainable(tune.Trainable):
             self.cleanup()
             if not self.stop_file.exists():
                 os._exit(128 + signal.SIGTERM)  # the checkpoint is taken: die as asked, and Tune moves the trial
+        self._free_memory()
         return {"done": True}
+
+    def _free_memory(self) -> None:
+        """A model and its trainer often refer to each other, and Python would keep them for many runs."""
+        if self.job.is_script:
+            return
+        gc.collect()
+        if not gc.get_freeze_count():
+            gc.freeze()  # what is left is libraries, which later collections need not walk again
 
     def cleanup(self) -> None:
         if self.epochs is not None:
@@ -111,7 +113,7 @@ class SeedSearcher(Searcher):
                     return None
                 if assignment := self.schedule.next():
                     self.assignments[trial_id] = assignment
-                    return {"job": json.dumps(asdict(assignment.job))}
+                    return {"job": assignment.job.to_json()}
                 if self.schedule.in_flight:
                     return None
         return Searcher.FINISHED
@@ -143,9 +145,9 @@ class _Watcher(tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         error = trial.get_error()
-        reason = str(error).strip()
+        reason = str(error or "").strip()
         if not hasattr(error, "traceback_str") or "died" in reason:
-            reason += f"\nits worker died {RESTARTS + 1} times: it may have run out of memory"
+            reason = f"{reason}\nits worker died {RESTARTS + 1} times: it may have run out of memory".strip()
         with self.searcher.guarded():
             self.searcher.ended(trial.trial_id, reason)
 

@@ -57,6 +57,10 @@ class Inputs:
     def warm(self, seed: int, test: bool) -> None:
         """Fill the caches that runs share, so that no two trials do the same work."""
 
+    def notes(self) -> list[str]:
+        """What the user should hear before the runs start."""
+        return []
+
     def caveats(self) -> list[str]:
         """What every table of these results must say."""
         return []

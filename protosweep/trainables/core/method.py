@@ -2,9 +2,9 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -13,8 +13,10 @@ from protosweep.spec.messages import explain
 from protosweep.spec.models import DATA_KEY
 from protosweep.system.files import digest
 from protosweep.trainables.core.inputs import Inputs
+from protosweep.trainables.core.script_inputs import ScriptInputs
 from protosweep.trainables.core.settings import COST, FreeSettings, Settings
 from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.user.script import Script
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,10 @@ class Method:
 
     name: str
     version: str
-    code: Callable[..., Any]
+    code: Any  # a function, a class or a `Script`
     relatives: Sequence[type[Settings]] = ()
+    own_code: Mapping[str, Any] = field(default_factory=dict)
+    needs_own_process: bool = False
 
     @property
     def schema(self) -> type[Settings]:
@@ -55,15 +59,16 @@ class Method:
             raise InputError(explain(error, self.schema, where)) from None
 
     def inputs(self, settings: Settings, workspace: Workspace) -> Inputs:
+        if isinstance(self.code, Script):
+            return ScriptInputs(settings, workspace, self.code)
         kind: Any = getattr(self.schema, "Inputs", None) or getattr(self.code, "Inputs", Inputs)
         return kind(settings, workspace, self.code)
 
     def build(self, settings: Settings, seed: int, workspace: Workspace) -> Any:
         """The method gets a copy, so that nothing it does can change the stored settings."""
         given = copy.deepcopy(settings.active() if self.takes_any_key else settings)
-        if inspect.isclass(self.code):
-            return cast(Any, self.code)(given, seed, workspace)
-        return self.code(given, seed)
+        arguments = (given, seed, workspace) if inspect.isclass(self.code) else (given, seed)
+        return self.code(*arguments)
 
     def run_id(self, settings: Settings, seed: int, fingerprints: Mapping[str, str]) -> str:
         return digest([self.name, self.version, settings.deciding(fingerprints), seed, fingerprints])

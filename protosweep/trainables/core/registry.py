@@ -1,15 +1,22 @@
 """The built-in methods by name, and the one place where a name becomes a method."""
 
 import importlib
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from protosweep.data import catalog
 from protosweep.data.readers import data_kind
 from protosweep.errors import InputError, unknown
+from protosweep.spec.models import OwnCode
+from protosweep.store import Store
+from protosweep.system.files import digest
 from protosweep.trainables.core.method import Method
+from protosweep.trainables.core.places import Places
 from protosweep.trainables.user.imports import import_user_code
+from protosweep.trainables.user.script import Script
 
 # A name, the kind of data that it takes, and its class. A module is imported only when its method is wanted.
 METHODS = [
@@ -35,6 +42,7 @@ FORMAT_1_REPORTS = [
     "protosweep.trainables.compositional.lgpro.report:REPORTING",
     "protosweep.trainables.classification.report:REPORTING",
 ]
+LITTER = {"__pycache__", ".git", ".DS_Store", "Thumbs.db", ".ipynb_checkpoints"}
 
 
 def built_in_names(kind: str | None = None) -> list[str]:
@@ -47,6 +55,44 @@ def imported(reference: str, folders: Sequence[Path] = ()) -> Any:
     if not module.startswith("protosweep."):
         return import_user_code(reference, folders, callable_only=False)[0]
     return getattr(importlib.import_module(module), attribute)
+
+
+def resolve_method(
+    name: str,
+    own_code: dict[str, Any],
+    folders: Sequence[Path],
+    store: Store,
+    data: str = "",
+    version: str | None = None,
+) -> Method:
+    """Any kind of method. A user's own has a version that covers all that it depends on."""
+    code = OwnCode.model_validate(own_code)
+    if code.command:
+        script = Script(code, folders)
+        method = Method(script.name, script.version(store), script)
+    else:
+        method = load_method(name, folders, data, version)
+    if not code.command and ":" not in name:
+        return method
+    method = replace(method, own_code=code.own_code())
+    if not code.depends:
+        return method
+    paths = [Path(Places(folders, store.home).required(text)) for text in code.depends]
+    if missing := [path for path in paths if not path.exists()]:
+        raise InputError(f"depends names {missing[0]}, which does not exist")
+    contents = [store.content_digest(path, _files_under(path, store)) for path in paths]
+    return replace(method, version=f"{method.version}+{digest(contents)}")
+
+
+def _files_under(path: Path, store: Store) -> list[Path]:
+    """Without what running the code, or a desktop, leaves there."""
+    if not path.is_dir():
+        return [path]
+    found = []
+    for folder, inner, names in os.walk(path, followlinks=True):
+        inner[:] = [name for name in inner if name not in LITTER and Path(folder, name) != store.home]
+        found += [Path(folder, name) for name in names if name not in LITTER and Path(folder, name).exists()]
+    return sorted(found)
 
 
 def load_method(name: str, folders: Sequence[Path] = (), data: str = "", version: str | None = None) -> Method:

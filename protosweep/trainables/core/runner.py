@@ -2,83 +2,39 @@
 
 import inspect
 import math
-import signal
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from protosweep.errors import Interrupted, WorkError
+from protosweep.errors import Interrupted, RunError, WorkError
 from protosweep.spec.metric_names import is_sealed
-from protosweep.store.records import INTERRUPTED, Record
-from protosweep.system.environment import device_use, usable_cores, versions
+from protosweep.store.home import JOB_COPY
+from protosweep.store.records import INTERRUPTED, LOG, OUT, Record
+from protosweep.system.environment import device_use, environment, usable_cores, versions
 from protosweep.system.files import read_arrays, write_arrays
 from protosweep.system.secrets import hide_in_text
+from protosweep.trainables.core import features
 from protosweep.trainables.core.inputs import Inputs
+from protosweep.trainables.core.isolated import run_isolated
+from protosweep.trainables.core.job import Job
 from protosweep.trainables.core.method import Method
-from protosweep.trainables.core.registry import load_method
+from protosweep.trainables.core.script_run import ScriptRun
 from protosweep.trainables.core.settings import Settings
 from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.user import surroundings
+from protosweep.trainables.user.own_folder import View, own_folder
+from protosweep.trainables.user.readings import numbers
 
 SAVE_EVERY_SECONDS = 2.0
 
 
-@dataclass(frozen=True)
-class Floor:
-    """Epoch pruning: stop when the best `sign * metric` so far is under `levels[epoch]`."""
-
-    metric: str
-    sign: int
-    levels: dict[int, float]
-
-    def fails(self, history: list[dict[str, float]]) -> bool:
-        scores = [self.sign * row[self.metric] for row in history if self.metric in row]
-        return bool(scores) and max(scores) < self.levels.get(len(history) - 1, -math.inf)
-
-
-@dataclass(frozen=True)
-class Job:
-    """All that a worker needs to do one run. `inputs` are fingerprints, and `folders` hold the user's code."""
-
-    id: str
-    method: str
-    version: str
-    params: dict[str, Any]
-    seed: int
-    inputs: dict[str, str]
-    test: bool = False
-    folders: list[str] = field(default_factory=list)
-    floor: Floor | None = None
-
-    def load_method(self) -> Method:
-        return load_method(self.method, [Path(folder) for folder in self.folders], version=self.version)
-
-    def new_record(self) -> Record:
-        return Record(self.id, self.method, self.version, self.params, self.seed, self.inputs, started=time.time())
-
-    def is_met_by(self, record: Record | None) -> bool:
-        return record is not None and record.state == "done" and (record.test_metrics is not None or not self.test)
-
-
 class _PrunedError(Exception):
     pass
-
-
-def _numbers(metrics: object) -> dict[str, float]:
-    if not isinstance(metrics, Mapping):
-        raise TypeError(f"a method must give a mapping such as {{'val/score': 0.9}}, not {type(metrics).__name__}")
-    found = {}
-    for name, value in metrics.items():
-        try:
-            found[str(name)] = float(value)
-        except (TypeError, ValueError):
-            raise TypeError(f"the metric '{name}' is not a number: {value!r:.60}") from None
-    return found
 
 
 def _finite(metrics: Mapping[str, float], test: bool) -> dict[str, float]:
@@ -102,61 +58,77 @@ def run(job: Job, workspace: Workspace) -> Record:
     return record
 
 
-def run_epochs(job: Job, workspace: Workspace) -> Generator[None, None, None]:
+def run_epochs(job: Job, workspace: Workspace, is_isolated: bool = False) -> Generator[None, None, None]:
     """Yield after each epoch. A failure goes into the record. A stop raises `Interrupted`, after a checkpoint."""
     store = workspace.store
     with store.lock(f"run-{job.id}"):
         record = store.record(job.id)  # another sweep may have finished it while we waited
         if job.is_met_by(record):
             return
-        if record is None or record.state != "done":
-            record = replace(job.new_record(), seconds=record.seconds if record else 0.0)
-        record.error = None
-        attempt = _Attempt(job, record, workspace)
-        try:
-            store.save(record)
+        # A run that took its process down with it is tried in a new one, which shows how it dies.
+        died = job.is_imported and record is not None and record.state == "running"
+        if is_isolated or job.is_script or not (job.isolate or job.timeout or died):
+            yield from _run_here(job, record, workspace)
+            return
+    yield from run_isolated(job, workspace)
+
+
+def _run_here(job: Job, before: Record | None, workspace: Workspace) -> Iterator[None]:
+    resumes = before is not None and (before.state == "running" or before.error == INTERRUPTED)
+    if before is None or before.state != "done":
+        record = replace(job.new_record(), seconds=before.seconds if before else 0.0)
+    else:
+        record = replace(before, error=None)
+    attempt = _Attempt(job, record, workspace, resumes)
+    try:
+        workspace.store.save(record)
+        with _surroundings(job, workspace):
             yield from attempt.proceed()
-        except _PrunedError:
-            record.state = "pruned"
-        except (Exception, SystemExit):
-            record.error = hide_in_text(traceback.format_exc())
-        except BaseException:
-            record.error = INTERRUPTED
-            raise
-        finally:
-            record.state = "failed" if record.state == "running" else record.state
-            attempt.save()
-        if record.state == "done":
-            attempt.latest.unlink(missing_ok=True)
+    except _PrunedError:
+        record.state = "pruned"
+    except RunError as error:
+        record.error = hide_in_text(str(error))
+    except (Exception, SystemExit):
+        record.error = hide_in_text(traceback.format_exc())
+    except BaseException:
+        record.error = INTERRUPTED
+        raise
+    finally:
+        record.state = "failed" if record.state == "running" else record.state
+        attempt.save()
+    if record.state == "done":
+        attempt.latest.unlink(missing_ok=True)
 
 
 @contextmanager
-def stop_on_signals(workspace: Workspace, *numbers: int) -> Iterator[None]:
-    """Turn a first signal into a stop at the next pause point, and a second into a stop at once."""
-    received: list[int] = []
-
-    def handle(number: int, _frame: object) -> None:
-        if received:
-            raise KeyboardInterrupt  # not `Interrupted`: mid-step, the state is not fit for a checkpoint
-        received.append(number)
-
-    asked = workspace.stop_requested
-    in_main = threading.current_thread() is threading.main_thread()
-    handlers = {number: signal.signal(number, handle) for number in numbers if in_main}
-    workspace.stop_requested = lambda: bool(received) or asked()
-    try:
+def _surroundings(job: Job, workspace: Workspace) -> Iterator[None]:
+    """The run's log, variables and working folder. A built-in method that is watched keeps its terminal."""
+    folder = workspace.store.run_folder(job.id)
+    is_own = job.is_script or job.is_imported
+    with ExitStack() as exits:
+        if is_own or not workspace.echo:
+            exits.enter_context(surroundings.output_to(folder / LOG, workspace.echo))
+        exits.enter_context(environment(surroundings.run_variables(folder, job.seed)))
+        if is_own:
+            (folder / OUT).mkdir(exist_ok=True)
+        if job.is_imported:
+            working = Path(job.folders[-1])
+            if not working.is_dir():  # this node does not share it
+                working = folder / OUT
+            elif JOB_COPY in working.parts:
+                working = exits.enter_context(
+                    own_folder(View(working, workspace.store.home, every_folder=True), folder)
+                )
+            exits.enter_context(surroundings.working_in(working))
+            exits.enter_context(surroundings.own_mlflow_run_ended())
         yield
-    finally:
-        workspace.stop_requested = asked
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
 class _Attempt:
     """One go at a run, from its last checkpoint to its end or to a stop."""
 
-    def __init__(self, job: Job, record: Record, workspace: Workspace) -> None:
-        self.job, self.record, self.workspace = job, record, workspace
+    def __init__(self, job: Job, record: Record, workspace: Workspace, resumes: bool) -> None:
+        self.job, self.record, self.workspace, self.resumes = job, record, workspace, resumes
         self.folder = workspace.store.run_folder(job.id)
         self.latest, self.best = self.folder / "latest.safetensors", self.folder / "best.safetensors"
         self.saved_at = time.monotonic()
@@ -169,28 +141,39 @@ class _Attempt:
 
     def proceed(self) -> Iterator[None]:
         job, record = self.job, self.record
-        method = job.load_method()
+        method = job.load_method(self.workspace.store)
         settings = method.settings(job.params)
-        self.workspace.check_held_gpu()
         inputs = method.inputs(settings, self.workspace)
+        if not job.is_script:
+            self.workspace.check_held_gpu()
         if method.run_id(settings, job.seed, inputs.fingerprints(job.seed)) != job.id:
-            raise WorkError("the method's source, the data or the text here is not what the sweep started with")
+            advice = ". If the script writes a file that its command names, list it under 'outputs'"
+            changed = "the method's source, the data or the text here is not what the sweep started with"
+            raise RunError(changed + advice if job.is_script else changed)
         record.marks = inputs.caveats()
-        with _thread_count_restored():
-            if inspect.isclass(method.code):
+        with _thread_count_restored(), ExitStack() as exits:
+            if job.is_imported:
+                exits.enter_context(surroundings.repeatable(job.seed, self.workspace.threads))
+                exits.enter_context(features.using(self.workspace))
+            if job.is_script:
+                yield from self._run_script(method)
+            elif inspect.isclass(method.code):
                 yield from self._train_class(method, settings)
             else:
                 yield from self._call_function(method, settings)
         if record.state != "done":
-            device, record.peak_gpu_bytes = device_use()
+            device, record.peak_gpu_bytes = ("not known", 0) if job.is_script else device_use()
             record.environment = {**versions(), "device": device, "threads": str(self.workspace.threads)}
         record.state = "done"
+
+    def _save_now_and_then(self) -> None:
+        if time.monotonic() - self.saved_at > SAVE_EVERY_SECONDS:
+            self.save()
 
     def _epoch_ended(self, metrics: Mapping[str, float]) -> None:
         self.workspace.check_held_gpu()  # a user's method may have imported torch only now
         self.record.history.append(_finite(metrics, test=False))
-        if time.monotonic() - self.saved_at > SAVE_EVERY_SECONDS:
-            self.save()
+        self._save_now_and_then()
 
     def _before_next_epoch(self) -> None:
         if self.job.floor and self.job.floor.fails(self.record.history):
@@ -205,12 +188,23 @@ class _Attempt:
         else:
             self.record.metrics = _finite(metrics, test=False)
 
+    def _run_script(self, method: Method) -> Iterator[None]:
+        run = ScriptRun(method.code, self.job, self.workspace, self.resumes)
+        self.record.history = run.readings.history
+        with closing(run.proceed()) as progress:
+            for _ in progress:
+                self._save_now_and_then()
+                self._before_next_epoch()
+                yield
+        self._conclude(run.readings.last, test=False)
+        self._conclude(run.readings.last, test=True)
+
     def _call_function(self, method: Method, settings: Settings) -> Iterator[None]:
         result = method.build(settings, self.job.seed, self.workspace)
         final: dict[str, float] = {}
         for metrics in result if isinstance(result, Iterator) else [result]:
-            final |= _numbers(metrics)
-            self._epoch_ended(_numbers(metrics))
+            final |= numbers(metrics)
+            self._epoch_ended(numbers(metrics))
             if isinstance(result, Iterator):
                 self._before_next_epoch()
                 yield
@@ -230,7 +224,7 @@ class _Attempt:
         if self.job.test:
             splits.append("test")
         for split in splits:
-            metrics = _numbers(trainable.evaluate(split))
+            metrics = numbers(trainable.evaluate(split))
             if split == "val" and self.record.best_epoch is not None:
                 metrics = self.record.history[self.record.best_epoch] | metrics
             self._conclude(metrics, split == "test")
@@ -249,7 +243,7 @@ class _Attempt:
         while (epoch := len(record.history)) < trainable.epochs:
             self._before_next_epoch()
             try:
-                metrics = _numbers(trainable.train_epoch(epoch))
+                metrics = numbers(trainable.train_epoch(epoch))
             except Interrupted:
                 with suppress(OSError):
                     write_arrays(self.latest, trainable.state_dict(), record.history)

@@ -44,6 +44,8 @@ class Saved:
         best = read_arrays(folder / "best.safetensors")
         if fields is None or fields["state"] != "done":
             raise InputError(f"run {folder.name} has not finished")
+        if "command" in fields.get("own_code", {}):
+            raise InputError(f"a script cannot predict through protosweep: its files are in {folder}")
         method = load_method(fields["method"], code_folders, version=fields["version"])
         if not hasattr(method.code, "predict"):
             raise InputError(f"the method {method.name} cannot predict: it has no 'predict'")

@@ -17,13 +17,16 @@ if TYPE_CHECKING:
 
 
 class Workspace:
-    """`gpu` allows a GPU where there is one. `holds_gpu` says that Ray has set one aside, so it must work."""
+    """`gpu` allows a GPU where there is one. `holds_gpu` says that Ray has set one aside, so it must work.
+
+    With `echo`, someone is watching: a run's output is shown, besides going to its log.
+    """
 
     def __init__(
         self, store: Store, gpu: bool = True, threads: int = 1, download: bool = True, holds_gpu: bool = False
     ) -> None:
         self.store, self.gpu, self.threads, self.download = store, gpu, threads, download
-        self.holds_gpu = holds_gpu
+        self.holds_gpu, self.echo = holds_gpu, True
         self.stop_requested: Callable[[], bool] = lambda: False
         self.data: dict[str, tuple[Dataset, Findings]] = {}
         self._encoders: dict[tuple[str, Precision], Encoder] = {}

@@ -1,1 +1,1 @@
-"""Loading a user's own code."""
+"""A user's own code: importing it, a script's files and arguments, and the process that either runs in."""

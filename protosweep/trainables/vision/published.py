@@ -43,7 +43,8 @@ def _counterpart(configurations: list[Configuration], table: dict[str, Any]) -> 
 
 
 def published_parts(results: SweepResults) -> Iterator[Part]:
-    table = published_tables().get(results.sweep.spec.published or "")
+    name = results.sweep.spec.published
+    table = published_tables().get(name) if name else None
     by_dataset: dict[str, list[Configuration]] = {}
     for configuration in results.complete(results.final):
         by_dataset.setdefault(configuration.dataset, []).append(configuration)

@@ -1,0 +1,5 @@
+epochs: 20
+model:
+  width: 32
+optim:
+  lr: 0.001

@@ -1,0 +1,42 @@
+"""The Python API: the same operations as the commands. Bad input raises `InputError`.
+
+A spec is a file, a packaged study's name or a mapping, and overrides are `key=value` strings.
+Heavy libraries are imported by the operation that needs them.
+"""
+
+from protosweep.api.common import SweepResult
+from protosweep.api.data import data_check, data_get, data_split
+from protosweep.api.results import export, predict, report, score, sigma, sync, verify
+from protosweep.api.steering import diff, logs, rm, show, status, stop
+from protosweep.api.sweeps import demo, describe, init, plan, retry, run, sweep
+from protosweep.trainables.core.features import image_features, out_folder, text_features
+
+__all__ = [
+    "SweepResult",
+    "data_check",
+    "data_get",
+    "data_split",
+    "demo",
+    "describe",
+    "diff",
+    "export",
+    "image_features",
+    "init",
+    "logs",
+    "out_folder",
+    "plan",
+    "predict",
+    "report",
+    "retry",
+    "rm",
+    "run",
+    "score",
+    "show",
+    "sigma",
+    "status",
+    "stop",
+    "sweep",
+    "sync",
+    "text_features",
+    "verify",
+]

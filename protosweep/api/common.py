@@ -1,0 +1,95 @@
+"""What the API's functions share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from protosweep.errors import InputError, listing, unknown
+from protosweep.store import Store
+from protosweep.store.sweep_record import Run, SweepRecord, sweep_names
+
+if TYPE_CHECKING:
+    from protosweep.reports.results import SweepResults
+    from protosweep.reports.sigma import SigmaTable
+    from protosweep.sweeps.plan import Plan
+
+Place = str | Path
+SpecSource = Place | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    """`winner` holds the best configuration's sampled settings. `trained` counts the runs that this call trained."""
+
+    name: str
+    table: "SigmaTable"
+    report: Path
+    runs: list[dict[str, Any]]
+    winner: dict[str, Any] | None
+    finished: bool
+    trained: int = 0
+
+    @property
+    def failed(self) -> list[dict[str, Any]]:
+        return [run for run in self.runs if run["state"] == "failed"]
+
+
+def as_path(place: Place) -> Path:
+    return Path(place).expanduser().absolute()
+
+
+def planned_for(spec: SpecSource, overrides: Sequence[str], home: Place | None, download: bool = True) -> "Plan":
+    from protosweep.spec import load_spec
+    from protosweep.sweeps.plan import Plan
+    from protosweep.trainables.user.imports import refuse_inside_an_import
+
+    refuse_inside_an_import()
+    return Plan(load_spec(spec, overrides), Store(home), download)
+
+
+def listed(run: Run) -> dict[str, Any]:
+    configuration = run.configuration
+    return {
+        "id": run.id,
+        "label": configuration.label,
+        "dataset": configuration.dataset,
+        "method": configuration.method,
+        "params": configuration.values | configuration.settings,
+        "seed": run.seed,
+        "phase": configuration.phase,
+        "state": run.state,
+        "metrics": run.metrics,
+        "epochs": len(run.record.history) if run.record else 0,
+        "error": run.error,
+    }
+
+
+def result_of(results: "SweepResults", trained: int = 0) -> SweepResult:
+    record = results.sweep
+    winner = results.ranked[0].values if results.ranked else None
+    runs = [listed(run) for run in results.all_runs]
+    return SweepResult(
+        record.name, results.table, record.folder / "report" / "report.html", runs, winner, results.finished, trained
+    )
+
+
+def find_run(store: Store, name: str) -> tuple[str, list[Path]]:
+    """A run's id, from its start or from a sweep's name for its winner, and the folders that may hold its code."""
+    folders = [Path.cwd()]
+    found = store.run_ids(name)
+    if name in sweep_names(store):
+        from protosweep.reports.results import SweepResults
+
+        results = SweepResults(SweepRecord.existing(store, name))
+        if results.sweep.phase("compare"):
+            firsts = listing(f"{next(iter(arm.runs.values()))} ({arm.label})" for arm in results.final)
+            raise InputError(f"'{name}' is a comparison, which picks no winner: name a run, such as {firsts}")
+        winners = [arm for arm in results.complete(results.final) if not arm.baseline] or results.ranked
+        found = [next(iter(winner.runs.values())) for winner in winners[:1]]
+        folders += results.sweep.manifest.folders
+    if len(found) > 1:
+        raise InputError(f"'{name}' fits {len(found)} runs")
+    if not found:
+        raise InputError(unknown("run, or sweep with a result,", name, sweep_names(store) or ["(none)"]))
+    return found[0], folders

@@ -1,0 +1,140 @@
+"""From finished runs to tables, predictions and bundles."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from protosweep.api.common import Place, SweepResult, as_path, find_run, result_of
+from protosweep.errors import InputError, WorkError, first_line, listing
+from protosweep.store import Store
+from protosweep.store.sweep_record import SweepRecord, sweep_names
+
+if TYPE_CHECKING:
+    from protosweep.bundle.verify import Verification
+    from protosweep.reports.sigma import SigmaTable
+
+
+def report(name: str, *, home: Place | None = None) -> SweepResult:
+    """Write a sweep's report again from the store."""
+    from protosweep.reports.write import write_report
+    from protosweep.sweeps.results import results_of
+
+    results = results_of(SweepRecord.existing(Store(home), name))
+    write_report(results)
+    return result_of(results)
+
+
+def sync(name: str | None = None, *, home: Place | None = None) -> list[str]:
+    """Bring MLflow up to date with the store. Sweeps that are running keep their own mirror, and are left alone."""
+    from protosweep.platform.mlflow.client import without_secrets
+    from protosweep.platform.mlflow.mirror import Mirror
+
+    store = Store(home)
+    records = [SweepRecord.existing(store, one) for one in ([name] if name else sweep_names(store))]
+    idle = [record for record in records if not record.is_running]
+    for record in idle:
+        try:
+            Mirror(record).sync_all(live=False)
+        except Exception as error:  # of MLflow, its database or the network
+            raise WorkError(f"cannot write to MLflow: {without_secrets(first_line(error))}") from None
+    return [record.name for record in idle]
+
+
+def sigma(
+    results: Place,
+    baseline: str,
+    *,
+    metrics: Sequence[str] = (),
+    minimize: Sequence[str] = (),
+    maximize: Sequence[str] = (),
+    method_key: str = "method",
+    seed_key: str = "seed",
+    home: Place | None = None,
+) -> "SigmaTable":
+    """The σ table of a results file, or of the MLflow experiment `mlflow:NAME`."""
+    from protosweep.reports.cells import results_table
+    from protosweep.reports.results_file import read_results
+
+    if str(results).startswith("mlflow:"):
+        from protosweep.platform.mlflow.client import tracking_uri
+        from protosweep.platform.mlflow.experiments import read_experiment
+
+        found = read_experiment(tracking_uri(Store(home)), str(results)[7:], metrics, method_key, seed_key)
+    else:
+        found = read_results(as_path(results), metrics, method_key, seed_key)
+    return results_table(found, baseline, minimize, maximize)
+
+
+def score(
+    data: Place,
+    scores: Place,
+    *,
+    split: Literal["val", "test"] = "test",
+    world: Literal["closed", "open"] = "closed",
+    exact: bool = False,
+) -> dict[str, float]:
+    """Seen, unseen, HM and AUC, in percent, of a .npy array shaped [image, attribute, object]."""
+    from protosweep.trainables.compositional.score_file import score_file
+
+    return score_file(as_path(data), as_path(scores), split, world, exact)
+
+
+def predict(
+    run: str,
+    images: Sequence[Place],
+    *,
+    top: int = 3,
+    attrs: Sequence[str] = (),
+    objs: Sequence[str] = (),
+    explain: bool = False,
+    backbone: str | None = None,
+    home: Place | None = None,
+) -> list[dict[str, Any]]:
+    """The best guesses for files and folders. `run` is a run id or its start, or a sweep's name for its winner."""
+    from protosweep.data.images import images_under
+    from protosweep.trainables.core.saved import Query, Saved
+    from protosweep.trainables.core.workspace import Workspace
+
+    store = Store(home)
+    paths = images_under(map(as_path, images))
+    if not paths:
+        raise InputError(f"there is no image in {listing(images)}")
+    run_id, folders = find_run(store, run)
+    saved = Saved.load(store.run_folder(run_id), folders, {"backbone": backbone})
+    guesses = saved.predict(paths, Query(top, attrs, objs, explain), Workspace(store))
+    return [{"image": str(path), "predictions": own} for path, own in zip(paths, guesses, strict=True)]
+
+
+def export(name: str, to: Place | None = None, *, force: bool = False, home: Place | None = None) -> Path:
+    """Write a sweep's bundle, by default to NAME.zip. Only with `force` does it replace a file that is no bundle."""
+    from protosweep.bundle.export import export as write_bundle
+
+    return write_bundle(SweepRecord.existing(Store(home), name), as_path(to or f"{name}.zip"), force)
+
+
+def verify(
+    bundle: Place,
+    run: str | None = None,
+    *,
+    data: Place | None = None,
+    test_data: Place | None = None,
+    backbone: str | None = None,
+    method: str | None = None,
+    command: str | None = None,
+    home: Place | None = None,
+) -> "Verification":
+    """Train one of a bundle's runs again, by default the first confirmed one, and compare.
+
+    A bundle never picks code to run: a user's `method` or a script's `command` must be given here.
+    """
+    from protosweep.bundle.verify import verify as verify_bundle
+
+    given = {"data": data and as_path(data), "test_data": test_data and as_path(test_data), "backbone": backbone}
+    places = {key: str(place) for key, place in given.items() if place}
+    allowed = {key: code for key, code in {"method": method, "command": command}.items() if code}
+    if len(allowed) > 1:
+        raise InputError("a run has a method or a command, and not both")
+    with redirect_stdout(sys.stderr):
+        return verify_bundle(as_path(bundle), Store(home), run, places, allowed)

@@ -1,0 +1,78 @@
+"""Seeing what sweeps and runs are doing, and stopping or removing them."""
+
+import os
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from protosweep.api.common import Place, find_run, listed
+from protosweep.errors import WorkError, first_line
+from protosweep.store import Store, housekeeping, lookup, standing
+from protosweep.store.sweep_record import SweepRecord, sweep_names
+from protosweep.system.files import write_text
+
+if TYPE_CHECKING:
+    pass
+
+
+def status(name: str | None = None, *, home: Place | None = None) -> dict[str, Any]:
+    """The runs of one sweep, or of all, with each sweep's leaderboard, its time left, and how its driver ended."""
+    store = Store(home)
+    records = [SweepRecord.existing(store, name)] if name else [SweepRecord(store, one) for one in sweep_names(store)]
+    sweeps, runs = [], []
+    for record in records:
+        own = record.all_runs() if record.stored_manifest else []
+        sweeps.append(standing.standing_of(record, own))
+        runs += [listed(run) | {"sweep": record.name} for run in own]
+    return {"sweeps": sweeps, "runs": runs}
+
+
+def show(run: str, *, home: Place | None = None) -> dict[str, Any]:
+    """One run's settings, metrics and files. `run` is an id or its start, or a sweep's name for its winner."""
+    store = Store(home)
+    return lookup.run_details(store, find_run(store, run)[0])
+
+
+def logs(run: str, *, follow: bool = False, home: Place | None = None) -> Iterator[str]:
+    """What a run printed, in pieces. With `follow`, they keep coming until the run ends."""
+    store = Store(home)
+    return lookup.log_pieces(store, find_run(store, run)[0], follow)
+
+
+def diff(one: str, other: str, *, home: Place | None = None) -> dict[str, tuple[Any, Any]]:
+    """What differs between two runs, or between two sweeps, by dotted key. None stands for what one lacks."""
+    store = Store(home)
+    if {one, other} <= set(sweep_names(store)):
+        first, second = (lookup.sweep_facts(SweepRecord.existing(store, name)) for name in (one, other))
+    else:
+        first, second = (lookup.run_facts(store, find_run(store, name)[0]) for name in (one, other))
+    return {key: (first.get(key), second.get(key)) for key in first | second if first.get(key) != second.get(key)}
+
+
+def stop(name: str, *, wait: float = 60, home: Place | None = None) -> bool:
+    """Ask a sweep to stop at its checkpoints. True once it has no driver, and False if `wait` seconds were too few."""
+    record = SweepRecord(Store(home), name)
+    if not record.is_running:
+        SweepRecord.existing(record.store, name)
+        return True
+    write_text(record.stop_request, "")
+    deadline = time.monotonic() + wait
+    while record.is_running and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return not record.is_running
+
+
+def rm(name: str, *, runs: bool = False, home: Place | None = None) -> list[str]:
+    """Remove a sweep and its mirror. With `runs`, also those that no other sweep uses, whose ids are returned."""
+    record = SweepRecord.existing(Store(home), name)
+    with record.only_driver():
+        if os.environ.get("MLFLOW_TRACKING_URI") or (record.store.home / "mlflow.db").exists():
+            from protosweep.platform.mlflow.client import without_secrets
+            from protosweep.platform.mlflow.mirror import Mirror
+
+            try:
+                Mirror(record).remove()
+            except Exception as error:  # of MLflow, its database or the network
+                reason = without_secrets(first_line(error))
+                raise WorkError(f"cannot remove the mirror, so the sweep stays: {reason}") from None
+        return housekeeping.remove_sweep(record, runs)

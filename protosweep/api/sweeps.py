@@ -1,0 +1,114 @@
+"""Starting work."""
+
+import sys
+from contextlib import closing, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from protosweep.api.common import Place, SpecSource, SweepResult, as_path, planned_for, result_of
+from protosweep.errors import InputError
+from protosweep.store import Record, Store
+from protosweep.store.sweep_record import SweepRecord
+
+if TYPE_CHECKING:
+    from protosweep.sweeps.estimate import Forecast
+
+
+def sweep(spec: SpecSource, *overrides: str, home: Place | None = None, restart: bool = False) -> SweepResult:
+    """Run or resume a sweep. Failed runs do not raise: see the result's `failed`."""
+    planned = planned_for(spec, overrides, home)
+    planned.check_local()
+    from protosweep.platform.driver import driver_for
+
+    return result_of(*driver_for(planned).run(restart))
+
+
+def retry(name: str, *run_ids: str, home: Place | None = None) -> SweepResult:
+    """Run a sweep's failed runs again, and nothing else."""
+    from protosweep.platform.driver import driver_for
+    from protosweep.spec import load_spec
+    from protosweep.sweeps.plan import Plan
+
+    record = SweepRecord.existing(Store(home), name)
+    spec = load_spec(record.spec.as_written())
+    folders = record.manifest.folders
+    spec.folders[:] = folders if folders[-1].is_dir() else folders + spec.folders
+    return result_of(*driver_for(Plan(spec, record.store)).retry(run_ids))
+
+
+def demo(*overrides: str, home: Place | None = None, restart: bool = False) -> SweepResult:
+    """The whole job on a small drawn data set."""
+    from protosweep.data.demo import draw_demo_set
+    from protosweep.search_spaces import FOLDER
+
+    draw_demo_set(Store(home).home / "data" / "protosweep-demo")
+    return sweep(FOLDER / "demo" / "demo.yaml", *overrides, home=home, restart=restart)
+
+
+def plan(spec: SpecSource, *overrides: str, home: Place | None = None) -> "Forecast":
+    """Validate, and count runs, cache hits and LLM calls. Nothing is trained or downloaded."""
+    from protosweep.sweeps.estimate import forecast
+
+    return forecast(planned_for(spec, overrides, home, download=False))
+
+
+def run(
+    spec: SpecSource,
+    *overrides: str,
+    seed: int = 0,
+    test: bool = False,
+    arm: str | None = None,
+    home: Place | None = None,
+) -> Record:
+    """One run in this process, without Ray. With `test`, its `metrics` hold the test figures too."""
+    from protosweep.sweeps.single_run import run_one
+
+    planned = planned_for(spec, overrides, home)
+    with redirect_stdout(sys.stderr):
+        return run_one(planned, arm, seed, test)
+
+
+def describe(
+    spec: SpecSource,
+    *overrides: str,
+    home: Place | None = None,
+    export_to: Place | None = None,
+    import_from: Place | None = None,
+) -> list[dict[str, Any]]:
+    """Fill the spec's text banks, and give each one's path, token counts and cost."""
+    from protosweep.language.bank import TextBank
+    from protosweep.platform.ray.cluster import Cluster
+    from protosweep.platform.ray.describe import describe as describe_on
+
+    planned = planned_for(spec, overrides, home)
+    store, options = planned.store, planned.spec.describe
+    jobs = planned.text_jobs()
+    banks = {job.path(store): job for job in sorted(jobs, key=lambda job: job.count)}
+    if not banks:
+        raise InputError("this spec asks no LLM for text, so it has no text bank to fill")
+    if (import_from or export_to) and len(banks) > 1:
+        raise InputError(f"this spec has {len(banks)} text banks: choose one with an override, such as temperature=0.8")
+    if export_to and as_path(export_to).exists():
+        try:
+            TextBank.read(as_path(export_to))
+        except InputError:
+            raise InputError(f"{export_to} exists and is not a text bank: choose another name") from None
+    if import_from:
+        next(iter(banks.values())).adopt(as_path(import_from), store)
+    with closing(Cluster(store)) as cluster:
+        describe_on(jobs, options, cluster, planned.spec.folders)
+    found = []
+    for path, job in banks.items():
+        bank = job.bank(store)
+        if export_to:
+            path = as_path(export_to)
+            bank.write(path)
+        found.append({"path": str(path), **job.source(), **bank.usage(), "cost": bank.cost(options.prices)})
+    return found
+
+
+def init(source: Place | None = None, *, out: Place = "spec.yaml") -> Path:
+    """Write a commented spec: a template, or a draft for a script or from a W&B sweep file."""
+    from protosweep.drafts import write_draft
+
+    return write_draft(as_path(source) if source else None, as_path(out))

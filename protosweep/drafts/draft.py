@@ -1,0 +1,61 @@
+"""What is known of a spec, and its text with comments."""
+
+import re
+import shlex
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+GUESSED_READ = {"val/acc": r"val_acc=(\S+)", "test/acc": r"test_acc=(\S+)"}
+
+
+@dataclass
+class Draft:
+    name: str
+    command: list[str]
+    config: str | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    space: dict[str, Any] = field(default_factory=dict)
+    read: dict[str, str] = field(default_factory=dict)
+    outputs: list[str] = field(default_factory=list)
+    depends: list[str] = field(default_factory=list)
+    search: dict[str, Any] = field(default_factory=lambda: {"trials": 10})
+    baseline: dict[str, Any] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
+
+    def text(self) -> str:
+        read = self.read or GUESSED_READ
+        command = " ".join(
+            word if re.fullmatch(r"[\w@%+=:,./{}-]+", word) else shlex.quote(word) for word in self.command
+        )
+        lines = [f"# {' '.join(remark.split())}" for remark in self.remarks]
+        lines += _entry("name", re.sub(r"[^\w.+-]", "-", self.name).lstrip(".+-") or "sweep")
+        lines += _entry("command", command, "Each {key} is a setting. {seed}, {config} and {out} come from the run.")
+        if self.config:
+            lines += _entry("config", self.config, "Each run gets a copy, with its settings at their dotted keys.")
+        lines += _entry("read", read, "EDIT: a pattern for each metric that the script prints. The last match counts.")
+        lines += _entry("outputs", self.outputs, "EDIT: what it writes under fixed names. Each run gets its own.")
+        lines += _entry("depends", self.depends, "EDIT: other files that it reads. After a change, runs are made anew.")
+        if self.params:
+            lines += _entry("params", self.params, "Fixed settings.")
+        lines += _entry("space", self.space, "EDIT: what to search. A list of choices, or a range with low and high.")
+        lines += _entry("search", self.search, "A configuration's score is its mean over three seeds.")
+        confirm = {"seeds": [100, 101, 102, 103, 104]} | ({"baseline": self.baseline} if self.baseline else {})
+        lines += _entry(
+            "confirm", confirm, "EDIT: the winner, and any baseline: {key: value}, are tested on fresh seeds."
+        )
+        return "\n".join(lines) + "\n"
+
+
+def _inline(value: Any) -> str:
+    return yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=10**6, allow_unicode=True).strip()[
+        1:-1
+    ]
+
+
+def _entry(key: str, value: Any, comment: str = "") -> list[str]:
+    lines = ["", f"# {comment}"] if comment else []
+    if isinstance(value, dict) and value:
+        return [*lines, f"{key}:", *(f"  {_inline(inner)}: {_inline(own)}" for inner, own in value.items())]
+    return [*lines, f"{key}: {_inline(value)}"]

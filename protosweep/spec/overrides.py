@@ -1,0 +1,77 @@
+"""`key=value` on the command line."""
+
+import difflib
+import re
+from typing import Any
+
+from protosweep.errors import InputError
+from protosweep.spec.models import DATA_KEY, OwnCode, Spec
+from protosweep.spec.spaces import DOMAIN_KEYS
+from protosweep.spec.yaml_reader import parse_yaml
+
+# Other text, such as a template or a model's name, is taken as it is and need not be quoted.
+LOOKS_LIKE_YAML = re.compile(r"[\w.+-]*|[\[{\"'].*[\]}\"']", re.DOTALL)
+# A method may have settings of these names, which the first release passed on to it.
+ALSO_SETTINGS = {*OwnCode.model_fields, "timeout"}
+SECTIONS = ("params", "space", "search", "confirm", "compare", "resources", "describe")
+
+
+def apply_override(content: dict[str, Any], override: str) -> dict[str, str]:
+    """Change `content`. If the override is a setting, return its text under its key."""
+    key, equals, text = override.partition("=")
+    if not equals or not key:
+        raise InputError(f"an override has the form key=value, not '{override}'")
+    steps = _steps(content, key)
+    value = parse_yaml(text, key) if LOOKS_LIKE_YAML.fullmatch(text.strip()) and key != "command" else text
+    place = content
+    for step in steps[:-1]:
+        place = place.setdefault(step, {})
+        if not isinstance(place, dict):
+            raise InputError(f"cannot set {key}: '{step}' has no keys")
+    if value is None:
+        place.pop(steps[-1], None)
+    else:
+        place[steps[-1]] = value
+
+    if steps[0] != "params" or len(steps) == 1:
+        return {}
+    setting = ".".join(steps[1:])
+    for searched in list(_section(content, "space")):
+        if searched == setting or searched.startswith(f"{setting}."):
+            del content["space"][searched]
+    if setting == DATA_KEY:
+        _section(content, "compare").pop("datasets", None)
+    return {setting: "" if value is None else text} if len(steps) == 2 else {}
+
+
+def _section(content: dict[str, Any], name: str) -> dict[str, Any]:
+    return content[name] if isinstance(content.get(name), dict) else {}
+
+
+def _steps(content: dict[str, Any], key: str) -> list[str]:
+    """The keys that lead to what an override sets."""
+    first, *rest = key.split(".")
+    params, space = _section(content, "params"), _section(content, "space")
+    if _is_a_setting(content, key):
+        return ["params", *(key.split(".") if isinstance(params.get(first), dict) else [key])]
+    flat = ".".join(rest)
+    if first == "read" and rest:
+        return [first, flat]
+    if first == "params" and flat in params | space and not isinstance(params.get(rest[0]), dict):
+        return [first, flat]
+    if first == "space" and rest and flat not in space:
+        inner = next((place for place in range(1, len(rest)) if rest[place] in DOMAIN_KEYS), len(rest))
+        return [first, ".".join(rest[:inner]), *rest[inner:]]
+    return [first, flat] if first == "space" and rest else [first, *rest]
+
+
+def _is_a_setting(content: dict[str, Any], key: str) -> bool:
+    first, dot, _ = key.partition(".")
+    known = _section(content, "params") | _section(content, "space")
+    if first in ALSO_SETTINGS:
+        return first not in content and ("method" in content or first in known or key in known)
+    if first in Spec.model_fields:
+        return False
+    if not dot or first in known or key in known:
+        return True
+    return "command" in content and not difflib.get_close_matches(first, SECTIONS, cutoff=0.8)

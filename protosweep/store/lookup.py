@@ -1,0 +1,68 @@
+"""One run or one sweep, as `show`, `logs` and `diff` want it."""
+
+import codecs
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from protosweep.errors import InputError
+from protosweep.spec.nesting import leaves
+from protosweep.store.home import Store
+from protosweep.store.records import LOG
+from protosweep.store.standing import leaderboard
+from protosweep.store.sweep_record import SweepRecord, sweep_names
+from protosweep.system.secrets import change_texts, hider_for
+
+
+def run_details(store: Store, run_id: str) -> dict[str, Any]:
+    """Test metrics are given only for a run that some sweep has confirmed or compared."""
+    record, folder = store.record(run_id), store.run_folder(run_id)
+    if record is None:
+        raise InputError(f"the run {run_id} has no record yet")
+    uses = [
+        {"sweep": name, "phase": configuration.phase, "label": configuration.label}
+        for name in sweep_names(store)
+        for configuration in SweepRecord(store, name).configurations.values()
+        if run_id in configuration.runs.values()
+    ]
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and not path.is_symlink())
+    details = {
+        **{key: getattr(record, key) for key in ("id", "method", "version", "seed", "state", "error", "seconds")},
+        **{key: getattr(record, key) for key in ("params", "own_code", "inputs", "environment", "marks")},
+        "metrics": record.visible_metrics(test=any(use["phase"] != "search" for use in uses)),
+        "history": record.curves(),
+        "sweeps": uses,
+        "folder": str(folder),
+        "files": {path.relative_to(folder).as_posix(): path.stat().st_size for path in files},
+    }
+    return change_texts(details, hider_for(record.params))
+
+
+def run_facts(store: Store, run_id: str) -> dict[str, Any]:
+    details = run_details(store, run_id)
+    compared = ("method", "version", "seed", "state", "params", "own_code", "inputs", "environment", "metrics")
+    return leaves({key: details[key] for key in compared})
+
+
+def sweep_facts(sweep: SweepRecord) -> dict[str, Any]:
+    sweep = sweep.without_secrets()
+    contents = {key: value for key, value in sweep.manifest.identity.items() if "the " in key}
+    best = [row for row in leaderboard(sweep, sweep.all_runs()) if row["complete"]][:1]
+    found = {"best": {key: row[key] for row in best for key in ("label", "mean")}}
+    return leaves(sweep.spec.model_dump(mode="json", exclude={"name"}) | contents | found)
+
+
+def log_pieces(store: Store, run_id: str, follow: bool) -> Iterator[str]:
+    path, position = store.run_folder(run_id) / LOG, 0
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    while True:
+        record = store.record(run_id)
+        if path.exists():
+            with path.open("rb") as file:  # opened each time, which a network file system needs to show new data
+                file.seek(position)
+                while piece := file.read(2**20):
+                    yield decoder.decode(piece)
+                position = file.tell()
+        if not follow or record is None or record.state != "running":
+            return
+        time.sleep(0.3)

@@ -1,0 +1,69 @@
+"""How a sweep stands: its counts, its leaderboard, the time left, and its driver."""
+
+import statistics
+from collections import Counter, defaultdict
+from typing import Any
+
+from protosweep.store.driver_log import last_driver
+from protosweep.store.sweep_record import Run, SweepRecord, is_complete
+
+RECENT = 50
+
+
+def standing_of(sweep: SweepRecord, runs: list[Run]) -> dict[str, Any]:
+    counts, is_running = Counter(run.state for run in runs), sweep.is_running
+    entered = sum(len(configuration.runs) for configuration in sweep.phase("search", "confirm", "compare"))
+    board, driver = leaderboard(sweep, runs), last_driver(sweep)
+    return {
+        "name": sweep.name,
+        "driver_running": is_running,
+        **{state: counts[state] for state in ("done", "running", "failed", "pruned")},
+        "waiting": entered - len(runs),
+        "metric": sweep.manifest.objective.metric if sweep.stored_manifest else None,
+        "leaderboard": board,
+        "best": next((row for row in board if row["complete"] and row["phase"] == "search"), None),
+        "seconds_left": _seconds_left(sweep, runs, entered - len(runs)) if sweep.stored_manifest else None,
+        "driver": driver and ("is running" if is_running else driver.how),
+        "driver_host": driver and driver.host,
+    }
+
+
+def leaderboard(sweep: SweepRecord, runs: list[Run]) -> list[dict[str, Any]]:
+    """By the search's metric. A configuration that lacks a seed comes after those that have all."""
+    by_key = defaultdict(list)
+    for run in runs:
+        by_key[run.configuration.key].append(run)
+    rows = []
+    for key, own in by_key.items():
+        configuration, metric = sweep.configurations[key], sweep.manifest.objective.metric
+        scores = [run.metrics[metric] for run in own if run.state == "done" and metric in run.metrics]
+        if scores and not any(run.state == "failed" for run in own):
+            rows.append(
+                {
+                    "label": f"{configuration.dataset} {configuration.label}".strip(),
+                    "phase": configuration.phase,
+                    "values": configuration.values,
+                    "mean": statistics.fmean(scores),
+                    "sd": statistics.stdev(scores) if len(scores) > 1 else None,
+                    "seeds": f"{len(scores)}/{len(configuration.runs)}",
+                    "complete": is_complete(configuration, own),
+                    "run": own[0].id,
+                }
+            )
+    sign = sweep.manifest.objective.sign if rows else 1
+    return sorted(rows, key=lambda row: (row["phase"] == "confirm", not row["complete"], -sign * row["mean"]))
+
+
+def _seconds_left(sweep: SweepRecord, runs: list[Run], waiting: int) -> float | None:
+    """At most, since racing may skip runs, and with as many at a time as there are now."""
+    spec = sweep.spec
+    done = sorted((run.record for run in runs if run.record and run.state == "done"), key=lambda one: one.started)
+    if not done:
+        return None
+    if not spec.compare:
+        waiting += max(sweep.manifest.trials - len(sweep.phase("search")), 0) * len(spec.search.seeds)
+    if spec.confirm and not sweep.phase("confirm"):
+        waiting += len(spec.confirm.seeds) * (1 if spec.confirm.baseline is None else 2)
+    each = statistics.median(record.seconds for record in done[-RECENT:])
+    running = [max(each - run.record.seconds, 0) for run in runs if run.record and run.state == "running"]
+    return (waiting * each + sum(running)) / max(len(running), 1)
