@@ -28,7 +28,12 @@ for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "OPENAI_BASE_URL", "OPENAI_AP
     os.environ.pop(name, None)
 
 
+LONGEST_FIRST = ["test_cluster", "test_faults", "test_gpu_nodes", "test_sweeps", "test_devices", "test_training"]
+
+
 def pytest_collection_modifyitems(items):
+    """The longest files start first, so that both processes end together."""
+    items.sort(key=lambda item: [*LONGEST_FIRST, item.path.stem].index(item.path.stem))
     for item in items:
         if "private_ray" in item.fixturenames or "nodes" in item.fixturenames:
             item.add_marker(pytest.mark.slow)

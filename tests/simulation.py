@@ -3,10 +3,17 @@
 import math
 import random
 
+import numpy as np
+
 from protosweep import spec
 from protosweep.platform.optuna.sampler import OptunaSampler
-from protosweep.reports.sigma import Cell, sigma_table
+from protosweep.reports import effects
+from protosweep.reports.comparison import Cell, Rule
+from protosweep.reports.sigma import sigma_table, tested_rows
+from protosweep.reports.stopping import next_counts
 from protosweep.search_spaces.space import Range
+from protosweep.spec.metric_names import Directions
+from protosweep.spec.models import FIRST_SEEDS
 from protosweep.sweeps.search import Search
 from protosweep.trainables.core.job import Floor
 
@@ -66,3 +73,52 @@ def equal_arms(repeat, trials=20):
         verdict(search.best.scores),
         best_run > naive.mean + 2 * naive.sd,
     )
+
+
+# Each draws paired differences with a mean of 0 and an sd of 1.
+NOISES = {
+    "normal": lambda generator, count: generator.normal(size=count),
+    "heavy-tailed": lambda generator, count: generator.standard_t(3, count) / math.sqrt(3),
+    "two-peaked": lambda generator, count: 0.95 * generator.choice([-1, 1], count) + generator.normal(0, 0.312, count),
+}
+
+
+def until_decided(repeat, gains, noise="normal", margin=None, max_seeds=60):
+    """Each arm's verdict and number of seeds, from the product's own stopping code. `gains` are the true ones."""
+    generator = np.random.default_rng(repeat)
+    # With several arms, half of a difference's variance is the baseline's, which they share.
+    share = math.sqrt(0.5) if len(gains) > 1 else 0.0
+    values = {"base": share * NOISES[noise](generator, max_seeds)}
+    for arm, gain in enumerate(gains):
+        values[str(arm)] = gain + math.sqrt(1 - share**2) * NOISES[noise](generator, max_seeds)
+    of_the_seed = generator.normal(size=max_seeds)
+    rule, counts, more = Rule(True, margin), {}, {("", name): FIRST_SEEDS for name in values}
+    while more:
+        counts |= more
+        cells = [
+            Cell("", "score", name, dict(enumerate((own + of_the_seed)[: counts["", name]].tolist())))
+            for name, own in values.items()
+        ]
+        more = next_counts(cells, "base", rule, max_seeds)
+    return [(row.outcome, len(row.cell.values)) for row in tested_rows(cells, "base", Directions(), rule)[1:]]
+
+
+WIDE_SPACE = SPACE | {"y": Range(low=0, high=1), "kind": ["a", "b", "c"]}
+# Each moves the score by 1 from its worst value to its best.
+SHAPES = {
+    "slope": ("y", lambda values: values["y"]),
+    "peak": ("x", lambda values: -((math.log(values["x"] / math.sqrt(0.02)) / math.log(math.sqrt(200))) ** 2)),
+    "choice": ("kind", lambda values: float(values["kind"] == "b")),
+}
+
+
+def searched_scores(repeat, shape="slope", size=0.0, trials=30, **options):
+    """A search's configurations and their scores, where one setting moves the score by `size` seed sds."""
+    draw = random.Random(f"importance {repeat}")
+    search = Search(WIDE_SPACE, spec.Search(sampler_seed=repeat, **options), trials, OptunaSampler)
+    drive(search, lambda values, _seed: [size * SHAPES[shape][1](values) + draw.gauss(0, 1)])
+    return [trial.values for trial in search.trials], effects.seed_free_scores([one.scores for one in search.trials])
+
+
+def called_important(*arguments, **options):
+    return {key for key, chance in effects.chances(*searched_scores(*arguments, **options)).items() if chance < 0.05}

@@ -201,8 +201,8 @@ def stop_after_pauses(spec, store, pauses, *overrides):
     stop_when(spec, store, lambda: next(calls) >= pauses, *overrides)
 
 
-def study(home, name):
+def study(home, name, study_name=None):
     import optuna
 
     backend = optuna.storages.journal.JournalFileBackend(str(home / "sweeps" / name / "optuna.journal"))
-    return optuna.load_study(study_name=name, storage=optuna.storages.JournalStorage(backend))
+    return optuna.load_study(study_name=study_name or name, storage=optuna.storages.JournalStorage(backend))

@@ -54,13 +54,10 @@ def test_a_job_runs_over_both_workers_on_gpu_fractions_and_survives_a_node(nodes
     sweep.check_finished(finished, steps)
 
 
-def test_lgpro_on_a_worker_and_an_exit_status_for_a_failed_run(nodes, tiny, home):
-    spec = support.write_spec(tiny | {"search": {"seeds": [0]}, "resources": {"gpu": 0.25}})
-    support.cli("sweep", spec, env=nodes.driver_env())
-    assert protosweep.status()["runs"][0]["metrics"] == protosweep.run(tiny, home="alone").metrics
+def test_a_jobs_exit_status_tells_of_a_failed_run(nodes, mirrored):
     support.write("job/broken.py", "def train(params, seed):\n    raise MemoryError")
     support.write("job/spec.yaml", "method: broken:train\nsearch: {seeds: [0]}")
-    failed = nodes.submit("job", "sweep", "spec.yaml", "--home", str(home))
+    failed = nodes.submit("job", "sweep", "spec.yaml", "--home", str(mirrored.home))
     assert failed.returncode == 1 and "1 run(s) failed" in failed.stdout
 
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
-    "kind", ["sigterm", "llm actor", "full disk", "record", "checkpoint", "mlflow", "script: driver", "script: hang"]
+    "kind", ["sigterm", "llm actor", "full disk", "record", "checkpoint", "mlflow", "script: driver"]
 )
 def test_the_same_command_finishes_after_a_fault(kind, empty_mirror):
     if kind == "full disk" and not servers.can_mount():

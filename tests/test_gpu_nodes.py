@@ -1,5 +1,6 @@
 """Every stage of a sweep on a head with no GPU and two workers with a logical one each."""
 
+import shutil
 import sys
 from contextlib import closing
 
@@ -61,13 +62,13 @@ def seen(events):
     return lambda kind: support.vllm_events(events, kind)
 
 
-def test_a_job_describes_encodes_searches_and_confirms_on_gpus(nodes, seen, samples, ray_home):
+def test_a_job_describes_encodes_searches_and_confirms_on_gpus(nodes, seen, samples, mirrored):
     spec = samples.compositional("watched:Watched", tuning="heads", text_source="llm", llm=samples.model("llm"))
     spec["params"]["style"] = "sample"
     spec |= {"space": {"gamma": [0.1, 1]}, "search": {"seeds": [0]}, "confirm": {"seeds": [100, 101]}}
     support.write_spec(spec | {"resources": {"gpu": 0.5, "cpu": 2}, "describe": {"batch": 3}}, "job/spec.yaml")
     support.write("job/watched.py", WATCHED)
-    done = nodes.submit("job", "sweep", "spec.yaml", "--home", str(ray_home.home))
+    done = nodes.submit("job", "sweep", "spec.yaml", "--home", str(mirrored.home))
     assert done.returncode == 0, done.stdout + done.stderr
     assert "mean ± sd" in done.stdout
 
@@ -75,8 +76,13 @@ def test_a_job_describes_encodes_searches_and_confirms_on_gpus(nodes, seen, samp
     assert {start["CUDA_VISIBLE_DEVICES"] for start in seen("start")} == {"0"}
     for stage, count in [("encode", 1), ("search", 2), ("confirm", 2)]:
         assert seen(stage) == [{"event": stage, "holds_gpu": True, "gpu": 0.5, "vllm_alive": False}] * count
-    runs = support.mlflow_runs(ray_home.home, "selftest")[1]
+    runs = support.mlflow_runs(mirrored.home, "selftest")[1]
     assert [run.info.status for run in runs] == ["FINISHED"] * 7
+
+    first = protosweep.status()["runs"][0]
+    shutil.copytree(mirrored.home / "banks", "alone/banks")
+    alone = protosweep.run(spec, "method=lgpro", f"gamma={first['params']['gamma']}", home="alone")
+    assert first["metrics"] == alone.metrics
 
 
 def test_cgbcs_filter_rounds_start_vllm_once_and_its_failure_reaches_the_user(nodes, seen, samples, home):

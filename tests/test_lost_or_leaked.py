@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import zipfile
@@ -89,6 +90,12 @@ def test_a_users_folders_are_scrubbed_at_any_depth(path):
     swept(inputs=[{"files": [path]}])
     text = text_of(protosweep.export("own"))
     assert "maria" not in text and "train.csv" in text
+
+
+@pytest.mark.parametrize("path", ["/home/maria", "/Users/maria lopez/my data/train.csv"])
+def test_the_name_of_a_home_folder_in_a_list_is_scrubbed(path):
+    swept(folders=[path])
+    assert not re.search("maria|lopez", text_of(protosweep.export("own")))
 
 
 def test_a_setting_that_only_looks_like_a_path_stays_and_verifies():

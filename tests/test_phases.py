@@ -49,6 +49,13 @@ def test_a_sweep_that_is_stopped_after_any_run_goes_on_with_no_repeat(spec, monk
     assert len(order()) == len(set(order())) == 13
 
 
+def test_a_spent_budget_stops_the_sweep_and_the_same_command_goes_on(spec):
+    stopped = protosweep.sweep(spec, "budget=0.001")
+    assert not stopped.finished and not stopped.failed
+    assert protosweep.status()["sweeps"][0]["driver"] == "spent its time budget"
+    assert protosweep.sweep(spec).finished
+
+
 def test_more_seeds_add_only_what_is_missing(spec):
     protosweep.sweep(spec, CONFIRM)
     assert protosweep.sweep(spec, CONFIRM, "confirm.seeds=[7, 8, 9]", "search.seeds=[0, 1, 2, 3]").trained == 2 + 3

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 import protosweep
 from protosweep import spec
 from protosweep.cli import app
-from protosweep.search_spaces import studies
+from protosweep.search_spaces import quiet_studies, studies
 from protosweep.search_spaces.space import Range
 from protosweep.trainables.core import registry
 from protosweep.trainables.core.registry import load_method
@@ -46,7 +46,7 @@ def surface():
         code = registry.imported(reference)
         defaults = (f"{key}={field.default}" for key, field in code.Settings.model_fields.items())
         yield from (f"method {name} on {kind}, {code.version}: {default}" for default in defaults)
-    yield from (f"study {name}" for name in studies())
+    yield from (f"study {name}" for name in studies() | quiet_studies())
 
 
 def test_the_public_surface():

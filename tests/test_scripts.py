@@ -1,6 +1,7 @@
 """A user's script as the method: its arguments, its config, its metrics, its files and its failures."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -256,6 +257,15 @@ def test_an_edit_never_returns_a_stale_result(edited):
     assert protosweep.run(spec).id == first
     support.write(edited, Path(edited).read_text() + "\n# changed")
     assert protosweep.run(spec).id != first
+
+
+def test_an_edit_that_keeps_a_modules_size_and_time_is_not_hidden_by_its_bytecode(monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    spec, scores = script("import helper\nprint(f'val_acc={helper.VALUE}')"), []
+    for value in (1, 2):
+        os.utime(support.write("helper.py", f"VALUE = {value}"), (1000, 1000 + value / 10))
+        scores.append(protosweep.run(spec).metrics["val/acc"])
+    assert scores == [1, 2]
 
 
 def test_a_moved_project_keeps_its_runs():

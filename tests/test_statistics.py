@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy import stats as scipy_stats
 
 from protosweep.reports import formats, stats
-from protosweep.reports.sigma import Cell, sigma_table
+from protosweep.reports.comparison import Cell
+from protosweep.reports.sigma import sigma_table
 
 
 def around(mean, sd, first_seed=0):
@@ -101,7 +102,7 @@ def test_verdicts_and_bold():
     )
     assert [row.outcome for row in table.rows] == [None, "better", "better", "worse", "not distinguishable"]
     assert [row.bold for row in table.rows] == [False, True, True, False, True]
-    assert "seeds for 80% power" in table.verdicts()[-1]
+    assert table.verdicts()[-1].endswith(f"a gain of up to {table.rows[-1].test.bounds[1]:.2f} is still possible.")
     assert table_of(metric="val/loss", base=[1, 1.1, 0.9], low=[0.1, 0.1, 0.12]).rows[1].outcome == "better"
 
 

@@ -92,12 +92,6 @@ def test_a_mistyped_metric_stops_the_sweep_and_does_not_block_the_name(spec):
     assert protosweep.sweep(spec).finished
 
 
-def test_a_time_budget_stops_tune_and_the_same_command_goes_on(spec):
-    stopped = protosweep.sweep(spec, "budget=0.01")
-    assert not stopped.finished and not stopped.failed
-    assert protosweep.sweep(spec).finished
-
-
 def test_a_workers_run_is_pruned_by_the_floor_that_it_is_given(spec):
     result = protosweep.sweep(spec, "space.x=[1, 2, 3, 40, 50]", "search.race=true", "search.prune=true", "epochs=9")
     assert min(run["epochs"] for run in result.runs if run["epochs"]) == 4

@@ -156,11 +156,10 @@ def test_retry_after_an_edit_says_why_it_cannot(failed_once):
 @pytest.mark.parametrize(
     "override", ["compare={arms: {a: {space: {x: [1, 2]}}}}", "confirm.baseline={space: {x: [1, 2]}}"]
 )
-def test_a_space_inside_an_arm_is_never_passed_on_as_a_setting(override):
-    spec = method("{'val/score': 1}")
+def test_a_space_inside_an_arm_is_searched_and_not_passed_on_as_a_setting(override):
+    spec = method("{'val/score': x or 0}")
     del spec["search"]
-    with pytest.raises(InputError, match="cannot have a 'space' of its own"):
-        protosweep.plan(spec, override)
+    assert protosweep.sweep(spec, override).runs[-1]["params"] == {"x": 2}
 
 
 def test_constant_arms_beside_a_noisy_one_differ_exactly():

@@ -1,7 +1,7 @@
 """What the API's functions share."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,10 @@ SpecSource = Place | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class SweepResult:
-    """`winner` holds the best configuration's sampled settings. `trained` counts the runs that this call trained."""
+    """`winner` holds the best configuration's sampled settings. `trained` counts the runs that this call trained.
+
+    `winners` holds those of each tuned arm, by its name, which starts with its data set's.
+    """
 
     name: str
     table: "SigmaTable"
@@ -29,6 +32,7 @@ class SweepResult:
     winner: dict[str, Any] | None
     finished: bool
     trained: int = 0
+    winners: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def failed(self) -> list[dict[str, Any]]:
@@ -69,9 +73,10 @@ def result_of(results: "SweepResults", trained: int = 0) -> SweepResult:
     record = results.sweep
     winner = results.ranked[0].values if results.ranked else None
     runs = [listed(run) for run in results.all_runs]
-    return SweepResult(
-        record.name, results.table, record.folder / "report" / "report.html", runs, winner, results.finished, trained
-    )
+    tuned = [(search, results.best_first(results.tried_in(search))) for search in record.manifest.searches]
+    winners = {search.title: ranked[0].values for search, ranked in tuned if search.tag and ranked}
+    report = record.folder / "report" / "report.html"
+    return SweepResult(record.name, results.table, report, runs, winner, results.finished, trained, winners)
 
 
 def find_run(store: Store, name: str) -> tuple[str, list[Path]]:

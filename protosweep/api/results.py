@@ -6,24 +6,33 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from protosweep.api.common import Place, SweepResult, as_path, find_run, result_of
+from protosweep.api.common import Place, SweepResult, as_path, find_run, listed, result_of
 from protosweep.errors import InputError, WorkError, first_line, listing
 from protosweep.store import Store
 from protosweep.store.sweep_record import SweepRecord, sweep_names
+from protosweep.system.files import digest
 
 if TYPE_CHECKING:
     from protosweep.bundle.verify import Verification
     from protosweep.reports.sigma import SigmaTable
 
 
-def report(name: str, *, home: Place | None = None) -> SweepResult:
-    """Write a sweep's report again from the store."""
-    from protosweep.reports.write import write_report
+def report(name: str, *others: str, baseline: str | None = None, home: Place | None = None) -> SweepResult:
+    """Write a sweep's report again from the store, or one table and page over several sweeps."""
+    from protosweep.reports.joined import joined_files, joined_table
+    from protosweep.reports.write import write_files, write_report
     from protosweep.sweeps.results import results_of
 
-    results = results_of(SweepRecord.existing(Store(home), name))
-    write_report(results)
-    return result_of(results)
+    store, names = Store(home), list(dict.fromkeys([name, *others]))
+    sweeps = [results_of(SweepRecord.existing(store, one)) for one in names]
+    if len(sweeps) == 1 and baseline is None:
+        write_report(sweeps[0])
+        return result_of(sweeps[0])
+    table, joined = joined_table(sweeps, baseline), "+".join(names)
+    folder = store.home / "reports" / (joined if len(joined) < 100 else digest(names))
+    write_files(folder, joined_files(sweeps, table))
+    runs = [listed(run) | {"sweep": one.sweep.name} for one in sweeps for run in one.all_runs]
+    return SweepResult(joined, table, folder / "report.html", runs, None, all(one.finished for one in sweeps))
 
 
 def sync(name: str | None = None, *, home: Place | None = None) -> list[str]:
@@ -51,12 +60,18 @@ def sigma(
     maximize: Sequence[str] = (),
     method_key: str = "method",
     seed_key: str = "seed",
+    sequential: bool = False,
+    margin: float | None = None,
+    overall: bool = False,
     home: Place | None = None,
 ) -> "SigmaTable":
     """The σ table of a results file, or of the MLflow experiment `mlflow:NAME`."""
     from protosweep.reports.cells import results_table
+    from protosweep.reports.comparison import Rule
     from protosweep.reports.results_file import read_results
 
+    if margin is not None and not 0 < margin < float("inf"):
+        raise InputError(f"the margin must be above 0, not {margin}")
     if str(results).startswith("mlflow:"):
         from protosweep.platform.mlflow.client import tracking_uri
         from protosweep.platform.mlflow.experiments import read_experiment
@@ -64,7 +79,7 @@ def sigma(
         found = read_experiment(tracking_uri(Store(home)), str(results)[7:], metrics, method_key, seed_key)
     else:
         found = read_results(as_path(results), metrics, method_key, seed_key)
-    return results_table(found, baseline, minimize, maximize)
+    return results_table(found, baseline, minimize, maximize, Rule(sequential, margin), overall)
 
 
 def score(

@@ -3,10 +3,10 @@
 import sys
 from contextlib import closing, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from protosweep.api.common import Place, SpecSource, SweepResult, as_path, planned_for, result_of
-from protosweep.errors import InputError
+from protosweep.errors import InputError, unknown
 from protosweep.store import Record, Store
 from protosweep.store.sweep_record import SweepRecord
 
@@ -36,13 +36,20 @@ def retry(name: str, *run_ids: str, home: Place | None = None) -> SweepResult:
     return result_of(*driver_for(Plan(spec, record.store)).retry(run_ids))
 
 
-def demo(*overrides: str, home: Place | None = None, restart: bool = False) -> SweepResult:
+def demo(
+    *overrides: str, home: Place | None = None, restart: bool = False, recipe: Literal["paper", "quiet"] = "paper"
+) -> SweepResult:
     """The whole job on a small drawn data set."""
     from protosweep.data.demo import draw_demo_set
-    from protosweep.search_spaces import FOLDER
+    from protosweep.search_spaces import FOLDER, QUIET, QUIET_RECIPE
 
+    if recipe not in ("paper", "quiet"):
+        raise InputError(unknown("recipe", recipe, ["paper", "quiet"]))
+    quiet = (
+        [f"name=demo{QUIET}", *(f"{key}={value}" for key, value in QUIET_RECIPE.items())] if recipe == "quiet" else []
+    )
     draw_demo_set(Store(home).home / "data" / "protosweep-demo")
-    return sweep(FOLDER / "demo" / "demo.yaml", *overrides, home=home, restart=restart)
+    return sweep(FOLDER / "demo" / "demo.yaml", *quiet, *overrides, home=home, restart=restart)
 
 
 def plan(spec: SpecSource, *overrides: str, home: Place | None = None) -> "Forecast":

@@ -17,7 +17,6 @@ from protosweep.data.readers import read_dataset
 from protosweep.errors import InputError
 from protosweep.language.bank import TextBank
 from protosweep.reports.write import report_files
-from protosweep.spec import Spec
 from protosweep.spec.nesting import ABSENT, value_at
 from protosweep.store import Record
 from protosweep.store.sweep_record import Run, SweepRecord
@@ -41,9 +40,10 @@ def export(sweep: SweepRecord, target: Path, force: bool = False) -> Path:
     text_names = {path: f"texts/{file_digest(Path(path))[:16]}.json" for path in text_files}
     roots = {Path(params[key]) for params in built_in for key in DATA_KEYS if params.get(key)}
     spec = {key: value for key, value in results.sweep.spec.as_written().items() if key != "describe"}
+    searched = [*sweep.spec.never_active, *(key for search in sweep.manifest.searches for key in search.space)]
     files = {
         "spec.yaml": yaml.safe_dump(spec, sort_keys=False, allow_unicode=True),
-        "runs.json": json.dumps(change_texts([_listed(run, text_names, sweep.spec) for run in runs], scrub), indent=1),
+        "runs.json": json.dumps(change_texts([_listed(run, text_names, searched) for run in runs], scrub), indent=1),
         **{name: _bank_json(Path(path), scrub) for path, name in text_names.items()},
         **{f"banks/{name}": _bank_json(home / "banks" / name, scrub) for name in sweep.manifest.banks},
         **{f"splits/{root.name}.csv": _split_csv(root) for root in roots},
@@ -75,7 +75,7 @@ def _is_bundle(path: Path) -> bool:
         return {"manifest.json", "runs.json", "spec.yaml"} <= set(archive.namelist())
 
 
-def _listed(run: Run, text_names: dict[str, str], spec: Spec) -> dict[str, Any]:
+def _listed(run: Run, text_names: dict[str, str], searched: list[str]) -> dict[str, Any]:
     """The record as this sweep sees it, so that a search run's test metrics stay sealed."""
     assert run.record is not None
     configuration = run.configuration
@@ -86,7 +86,7 @@ def _listed(run: Run, text_names: dict[str, str], spec: Spec) -> dict[str, Any]:
         "history": run.record.curves(),
         "state": run.state,
         "error": run.error and run.error.strip().splitlines()[-1],
-        "unset": [key for key in [*spec.space, *spec.never_active] if value_at(configuration.params, key) is ABSENT],
+        "unset": [key for key in searched if value_at(configuration.params, key) is ABSENT],
         "phase": configuration.phase,
         "arm": configuration.key,
         "label": configuration.label,

@@ -1,7 +1,5 @@
 """The command line. Exit status 0 is success, 1 is work that failed, and 2 is bad input."""
 
-import atexit
-import gc
 import io
 import os
 import shlex
@@ -30,9 +28,6 @@ def root(home: Home = None) -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # tables hold σ and ±, whatever the locale
-    # Libraries make millions of objects as they are imported. Walking them again and again would take seconds.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
     try:
         app(prog_name="protosweep")
     except (InputError, WorkError, OSError) as error:

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -17,9 +17,14 @@ EXPLAINED = 5
 
 
 @app.command()
-def report(name: Name, home: Home = None) -> None:
-    """Write a sweep's report: HTML, Markdown, LaTeX, CSV and figures."""
-    print_result(api.report(name, home=home))
+def report(
+    name: Name,
+    others: Annotated[list[str] | None, typer.Argument(help="More sweeps, to join into one table.")] = None,
+    baseline: Annotated[str | None, typer.Option(help="The arm to test against: by default the first sweep's.")] = None,
+    home: Home = None,
+) -> None:
+    """Write the report of a sweep, or of several: HTML, Markdown, LaTeX, CSV and figures."""
+    print_result(api.report(name, *others or (), baseline=baseline, home=home))
 
 
 @app.command()
@@ -31,6 +36,11 @@ def sigma(
     maximize: Annotated[list[str] | None, typer.Option(help="A metric that only sounds like a loss.")] = None,
     method_key: Annotated[str, typer.Option(help="The column or MLflow parameter that names the method.")] = "method",
     seed_key: Annotated[str, typer.Option(help="The column or MLflow parameter that holds the seed.")] = "seed",
+    sequential: Annotated[
+        bool, typer.Option("--sequential", help="Test so that seeds may be added after a look.")
+    ] = False,
+    margin: Annotated[float | None, typer.Option(help="A difference this small does not matter.")] = None,
+    overall: Annotated[bool, typer.Option("--overall", help="Add the mean over the data sets.")] = False,
     form: Annotated[Literal["text", "markdown", "latex", "csv", "json", "html"], typer.Option("--format")] = "text",
     home: Home = None,
 ) -> None:
@@ -38,7 +48,8 @@ def sigma(
     from protosweep.reports.formats import render
 
     lists = {"metrics": metric or (), "minimize": minimize or (), "maximize": maximize or ()}
-    table = api.sigma(results, baseline, method_key=method_key, seed_key=seed_key, home=home, **lists)
+    keys: dict[str, Any] = {"method_key": method_key, "seed_key": seed_key, **lists}
+    table = api.sigma(results, baseline, sequential=sequential, margin=margin, overall=overall, home=home, **keys)
     if form == "html":
         from protosweep.reports.write import table_page
 

@@ -1,9 +1,11 @@
 """Commands that start work."""
 
+import atexit
+import gc
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -22,6 +24,12 @@ def print_result(result: api.SweepResult) -> None:
 
     print(render(result.table))
     print(f"\nReport: {result.report}")
+
+
+def _as_a_driver() -> None:
+    """It imports millions of objects and trains nothing, so collecting garbage less often saves it seconds."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def _finish(result: api.SweepResult) -> None:
@@ -49,9 +57,17 @@ def init(
 
 
 @app.command()
-def demo(overrides: Overrides = None, restart: Restart = False, home: Home = None) -> None:
+def demo(
+    overrides: Overrides = None,
+    restart: Restart = False,
+    recipe: Annotated[
+        Literal["paper", "quiet"], typer.Option(help="How it trains. Quiet varies less between seeds.")
+    ] = "paper",
+    home: Home = None,
+) -> None:
     """Run the whole job on a small drawn data set, with no GPU or key."""
-    _finish(api.demo(*overrides or (), home=home, restart=restart))
+    _as_a_driver()
+    _finish(api.demo(*overrides or (), home=home, restart=restart, recipe=recipe))
 
 
 @app.command()
@@ -66,6 +82,7 @@ def sweep(
     overrides = list(overrides or ())
     if budget:
         overrides.append(f"budget={budget}")
+    _as_a_driver()
     _finish(api.sweep(spec, *overrides, home=home, restart=restart))
 
 
@@ -76,6 +93,7 @@ def retry(
     home: Home = None,
 ) -> None:
     """Run a sweep's failed runs again, and nothing else."""
+    _as_a_driver()
     _finish(api.retry(name, *runs or (), home=home))
 
 

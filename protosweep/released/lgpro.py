@@ -7,6 +7,7 @@ from protosweep.trainables.compositional.lgpro.inputs import LGProInputs
 from protosweep.trainables.compositional.lgpro.learner import PrototypeLearner as Learner
 from protosweep.trainables.core.settings import EXECUTION, PROTOCOL, RECIPE, STAGED, Content
 from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.vision.recipe import Recipe
 
 __all__ = ["Batch", "LGPro", "LGProSettings", "Learner"]
 _Current = settings.LGProSettings
@@ -20,6 +21,12 @@ class LGProSettings(Settings, settings.LGProSettings):
     PROTOCOL_KEYS = frozenset(_Current.keys_with(PROTOCOL))
     METRICS = method.LGPro.metrics
     HEADLINE = method.LGPro.headline
+
+    def recipe(self) -> Recipe:
+        """A subclass's own field with one of these later names keeps its own meaning."""
+        subclasses = type(self).__mro__[: type(self).__mro__.index(LGProSettings)]
+        own = {key for kind in subclasses for key in vars(kind).get("__annotations__", {})}
+        return Recipe(**{key: getattr(self, key) for key in Recipe.model_fields.keys() - own})
 
     def usual_inputs(self, workspace: Workspace) -> LGProInputs:
         return LGProInputs(self, workspace, LGPro)

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from protosweep.errors import InputError, listing, unknown
-from protosweep.reports.sigma import Cell, SigmaTable, sigma_table
+from protosweep.reports.comparison import Cell, Rule
+from protosweep.reports.sigma import SigmaTable, sigma_table
 from protosweep.spec.metric_names import HIGHER, LOWER, Directions, is_sealed, sign_in_name
 
 
@@ -70,7 +71,9 @@ def cells_of(results: Iterable[Result], metrics: Sequence[str]) -> list[Cell]:
     return cells
 
 
-def results_table(results: Results, baseline: str, minimize: Sequence[str], maximize: Sequence[str]) -> SigmaTable:
+def results_table(
+    results: Results, baseline: str, minimize: Sequence[str], maximize: Sequence[str], rule: Rule, overall: bool
+) -> SigmaTable:
     methods = {result.method for result in results.runs}
     if baseline not in methods:
         raise InputError(unknown("baseline", baseline, methods))
@@ -82,7 +85,11 @@ def results_table(results: Results, baseline: str, minimize: Sequence[str], maxi
             if name.lower() not in by_spelling:
                 raise InputError(unknown("metric", name, results.metrics))
             signs[by_spelling[name.lower()]] = sign
-    table = sigma_table(cells_of(results.runs, list(results.metrics)), baseline, Directions(signs))
+    runs = results.runs
+    if rule.sequential and all(run.seed.isdecimal() for run in runs):  # a file may be sorted by score, or by end time
+        first = {arm: place for place, arm in enumerate(dict.fromkeys((run.dataset, run.method) for run in runs))}
+        runs = sorted(runs, key=lambda run: (first[run.dataset, run.method], int(run.seed)))
+    table = sigma_table(cells_of(runs, list(results.metrics)), baseline, Directions(signs), rule, overall)
     alone = [" ".join(key).strip() for key, rows in table.blocks().items() if not any(row.is_baseline for row in rows)]
     if alone:
         table.notes.append(f"There is no {baseline} to test against for {listing(alone)}.")

@@ -114,3 +114,11 @@ def bars(axes: Axes, values: Mapping[str, float], x: str) -> None:
     axes.set_yticks(range(len(values)), [_short(label) for label in values])
     axes.invert_yaxis()
     axes.set_xlabel(x)
+
+
+def score_and_cost(axes: Axes, costs: Sequence[float], scores: Sequence[float], front: list[int], metric: str) -> None:
+    dots = axes.scatter(costs, scores, s=14, color=COLOURS[-1], alpha=0.6, lw=0)
+    best = [costs[place] for place in front], [scores[place] for place in front]
+    (line,) = axes.step(*best, "o-", where="post", color=COLOURS[1], ms=4, lw=1)
+    axes.set(xlabel="seconds for a run", ylabel=metric)
+    legend(axes, [dots, line], ["a configuration", "the Pareto front"])

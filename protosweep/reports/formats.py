@@ -5,16 +5,24 @@ import math
 from typing import Any
 
 from protosweep.reports import document
+from protosweep.reports.comparison import Rule, Test
 from protosweep.reports.document import Grid, Part, latex_text
-from protosweep.reports.sigma import Row, SigmaTable, number, p_value
-from protosweep.reports.stats import Interval, Summary
+from protosweep.reports.numbers import interval_text, number, p_value
+from protosweep.reports.sigma import OVERALL, Row, SigmaTable
+from protosweep.reports.stats import Summary
 
 BRIEF = ("method", "n", "mean ± sd", "Δ", "Δ/σ", "p", "Holm p")
-LEGEND = (
-    "Δ is the arm minus the baseline, and Δ/σ is Δ over the baseline's sd: an effect size, not a test. "
-    "p is a two-sided t test, paired when the seeds are the same, else Welch's. Holm p is corrected over the table. "
-    "Bold marks the arms that cannot be told from the best."
-)
+
+
+def legend(table: SigmaTable) -> str:
+    if table.rule.sequential:
+        test = "an anytime-valid paired t test, which holds however often seeds are added"
+    else:
+        test = "a two-sided t test, paired when the seeds are the same, else Welch's"
+    return (
+        "Δ is the arm minus the baseline, and Δ/σ is Δ over the baseline's sd: an effect size, not a test. "
+        f"p is {test}. Holm p is corrected over the table. Bold marks the arms that cannot be told from the best."
+    )
 
 
 def mean_and_sd(summary: Summary | None) -> str:
@@ -24,19 +32,13 @@ def mean_and_sd(summary: Summary | None) -> str:
     return mean if summary.sd is None else f"{mean} ± {number(summary.sd)}"
 
 
-def _interval(interval: Interval | None) -> str:
-    if interval is None:
-        return "–"
-    return "[{}, {}]".format(*(number(end, interval[1] - interval[0]) for end in interval))
-
-
 def _texts(row: Row) -> dict[str, str]:
     test, summary = row.test, row.summary
     texts = {
         "method": row.cell.method,
         "n": str(len(row.cell.values)),
         "mean ± sd": mean_and_sd(summary),
-        "95% interval": _interval(summary.interval if summary else None),
+        "95% interval": interval_text(summary.interval if summary else None),
     }
     if row.is_baseline:
         texts["Δ"] = "baseline"
@@ -44,14 +46,14 @@ def _texts(row: Row) -> dict[str, str]:
         found = test.difference
         texts |= {
             "Δ": number(found.delta, signed=True),
-            "Δ interval": _interval(found.interval),
+            "Δ interval": interval_text(found.interval),
             "Δ/σ": "–" if found.delta_sigma is None else f"{found.delta_sigma:+.1f}",
             "p": p_value(found.p),
             "Holm p": p_value(test.p_holm),
             "P(A > B)": f"{found.superiority:.2f}",
         }
         if test.image_interval:
-            texts |= {"Δ interval, images": _interval(test.image_interval), "p, images": p_value(test.image_p)}
+            texts |= {"Δ interval, images": interval_text(test.image_interval), "p, images": p_value(test.image_p)}
     return texts
 
 
@@ -63,7 +65,10 @@ def block_title(row: Row) -> str:
 def grids(table: SigmaTable, brief: bool = False) -> list[Grid]:
     texts = {id(row): _texts(row) for row in table.rows}
     columns = list(max(texts.values(), key=len, default=()))
-    columns = [column for column in columns if not brief or column in BRIEF or column == "p, images"]
+    kept = {*BRIEF, "p, images"}
+    if table.rule != Rule() or any(row.cell.dataset == OVERALL for row in table.rows):
+        kept.add("Δ interval")
+    columns = [column for column in columns if not brief or column in kept]
     return [
         Grid(
             block_title(rows[0]),
@@ -75,6 +80,12 @@ def grids(table: SigmaTable, brief: bool = False) -> list[Grid]:
     ]
 
 
+def _kind_of(test: Test) -> str:
+    if test.differences is not None:
+        return "anytime-valid t"
+    return "paired t" if test.difference.paired else "Welch"
+
+
 def records(table: SigmaTable) -> list[dict[str, Any]]:
     found = []
     for row in table.rows:
@@ -83,7 +94,7 @@ def records(table: SigmaTable) -> list[dict[str, Any]]:
         record = {"dataset": cell.dataset, "metric": cell.metric, "method": cell.method, "n": len(cell.values)}
         record |= {name: getattr(summary, name, None) for name in ("mean", "sd")}
         record |= {name: getattr(change, name, None) for name in ("delta", "delta_sigma", "p")}
-        record |= {"p_holm": test and test.p_holm, "test": change and ("paired t" if change.paired else "Welch")}
+        record |= {"p_holm": test and test.p_holm, "test": test and _kind_of(test)}
         intervals = {
             "mean": summary and summary.interval,
             "delta": change and change.interval,
@@ -125,7 +136,7 @@ def as_latex(table: SigmaTable) -> str:
     for grid in blocks:
         lines += [r"\midrule", rf"\multicolumn{{{len(header)}}}{{l}}{{\emph{{{latex_text(grid.title)}}}}} \\"]
         lines += document.latex_rows(grid)
-    caption = latex_text(" ".join([table.headline(), LEGEND, *table.notes]))
+    caption = latex_text(" ".join([table.headline(), legend(table), *table.notes]))
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}", ""])
 
 
@@ -138,5 +149,5 @@ def render(table: SigmaTable, form: str = "text") -> str:
     parts: list[Part] = [*grids(table, brief=form == "text"), *(table.verdicts() or [table.headline()])]
     parts += [f"Note: {note}" for note in table.notes]
     if form == "markdown":
-        return "\n\n".join(map(document.markdown_part, [*parts, LEGEND]))
+        return "\n\n".join(map(document.markdown_part, [*parts, legend(table)]))
     return document.terminal_text(parts)

@@ -20,6 +20,7 @@ class Reporting:
     `diagnostics` are the starts of metrics' names that can move while the model does not.
     `per_image` gives, for a metric, each test image's score from a run's test outputs, or None.
     `ignores_seed` says whether a configuration gives the same result with every seed.
+    `notes` gives lines for under the σ table, from `SweepResults`.
     """
 
     sections: Mapping[str, Callable[[Any], Iterable[Part]]] = field(default_factory=dict)
@@ -27,3 +28,4 @@ class Reporting:
     diagnostics: Sequence[str] = ()
     per_image: Mapping[str, Callable[[Arrays], np.ndarray | None]] = field(default_factory=dict)
     ignores_seed: Callable[[Configuration], bool] = lambda _configuration: False
+    notes: Callable[[Any], Iterable[str]] = lambda _results: ()

@@ -2,90 +2,98 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
-from typing import Any
+import statistics
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from protosweep.reports import figures, stats
-from protosweep.reports.document import Grid, Part
+from protosweep.reports.document import Figure, Grid, Part
 from protosweep.reports.formats import mean_and_sd
+from protosweep.reports.numbers import number
 from protosweep.reports.results import SweepResults
 from protosweep.search_spaces.space import Range
+from protosweep.store.manifest import SearchInfo
 from protosweep.store.sweep_record import Configuration
 from protosweep.system.progress import duration, size
 
-ENOUGH_FOR_IMPORTANCE = 6
 LISTED = 20
+SEARCH_SECTION = "The search"
 
 
 def search_parts(results: SweepResults) -> Iterator[Part]:
-    ranked, metric = results.ranked, results.metric
-    if len(results.searched) < 2 or not ranked:
-        return
-    rows = [
-        [configuration.label, mean_and_sd(stats.summarise(results.values(configuration, metric)))]
-        for configuration in ranked[:LISTED]
-    ]
-    yield Grid(
-        f"The best complete configurations: {len(rows)} of {len(results.searched)} tried",
-        ["configuration", metric],
-        rows,
-    )
-    if luck := results.luck():
-        yield luck
-    in_order = results.complete(results.searched)
-    scores = [results.sign * results.score(configuration) for configuration in in_order]
-    places = {configuration.key: place for place, configuration in enumerate(results.searched, 1)}
-    series = {
-        "best so far": (
-            [places[configuration.key] for configuration in in_order],
-            results.sign * np.maximum.accumulate(scores),
-        )
-    }
-    if results.sweep.spec.search.sampler == "random" and len(in_order) == len(results.searched):
-        counts = np.unique(np.linspace(1, len(scores), 40).astype(int)).tolist()
-        series["expected best of n"] = counts, np.array([results.sign * stats.expected_best(scores, n) for n in counts])
-    paint = functools.partial(figures.lines, series=series, x="configurations tried", y=metric)
-    yield figures.draw("best-so-far", "The best mean over seeds as the search went on.", paint)
-    space = results.sweep.spec.space
-    if len(ranked) >= ENOUGH_FOR_IMPORTANCE and len(space) > 1 and np.ptp(scores) > 0:
-        paint_bars = functools.partial(
-            figures.bars, values=_importance(in_order, scores), x="share of the forest's splits, by variance"
-        )
-        caption = (
-            f"Importance, from a random forest on {len(ranked)} configurations. It ranks noise too, and favours "
-            "ranges over lists."
-        )
-        yield figures.draw("importance", caption, paint_bars)
-    for index, (key, domain) in enumerate(space.items()):
+    for search in results.sweep.manifest.searches:
+        tried = results.tried_in(search)
+        if len(tried) > 1 and results.complete(tried):
+            yield from of_search(search, _parts(results, search, tried))
+
+
+def of_search(search: SearchInfo, parts: Iterable[Part]) -> Iterator[Part]:
+    """Where a sweep has tuned arms, each part says whose it is."""
+    prefix = f"{search.title}: " if search.tag else ""
+    for part in parts:
+        if isinstance(part, Grid):
+            part.title = prefix + part.title
+        elif isinstance(part, Figure):
+            part.name, part.caption = f"{part.name}-{search.tag}".rstrip("-"), prefix + part.caption
+        yield prefix + part if isinstance(part, str) else part
+
+
+def _parts(results: SweepResults, search: SearchInfo, tried: list[Configuration]) -> Iterator[Part]:
+    ranked, metric = results.best_first(tried), results.metric
+    costs = [results.seconds([one]) / len(one.runs) for one in ranked]
+    front = stats.pareto_front(costs, [results.sign * results.score(one) for one in ranked])
+    rows = []
+    for place, one in enumerate(ranked):
+        if place < LISTED or place in front:
+            score = mean_and_sd(stats.summarise(results.values(one, metric)))
+            rows.append([one.label, score, _epoch_time(costs[place]), "yes" if place in front else ""])
+    title = f"The best complete configurations: {len(rows)} of {len(tried)} tried"
+    yield Grid(title, ["configuration", metric, "a run takes", "on the Pareto front"], rows)
+    yield from _luck(results, ranked, len(tried))
+    yield _best_so_far(results, tried)
+    scores = [results.score(one) for one in ranked]
+    paint = functools.partial(figures.score_and_cost, costs=costs, scores=scores, front=front, metric=metric)
+    caption = "Score against cost. On the Pareto front, nothing is both cheaper and better. Times depend on the load."
+    yield figures.draw("pareto", caption, paint)
+    for index, (key, domain) in enumerate(search.space.items()):
         points = [(one.values[key], results.values(one, metric)) for one in ranked if key in one.values]
-        if not points:
-            continue
         log = isinstance(domain, Range) and domain.log
-        paint_one = functools.partial(figures.sensitivity, key=key, metric=metric, points=points, log=log)
+        paint = functools.partial(figures.sensitivity, key=key, metric=metric, points=points, log=log)
         caption = (
             f"{metric} by {key}: the mean, ± one sd, and every seed. The other settings vary too, and pruned "
             "configurations are absent."
         )
-        yield figures.draw(f"sensitivity-{index}", caption, paint_one)
+        if points:
+            yield figures.draw(f"sensitivity-{index}", caption, paint)
 
 
-def _importance(configurations: list[Configuration], scores: list[float]) -> dict[str, float]:
-    from sklearn.ensemble import RandomForestRegressor
+def _luck(results: SweepResults, ranked: list[Configuration], tried: int) -> Iterator[str]:
+    spreads = [stats.summarise(results.values(configuration, results.metric)) for configuration in ranked[:50]]
+    if spreads[0].sd is not None:
+        error = (statistics.fmean((one.sd or 0) ** 2 for one in spreads) / spreads[0].n) ** 0.5
+        luck = stats.expected_luck(tried)
+        yield (
+            f"If all {tried} configurations were equal and independent, the best would still look {luck:.2f} "
+            f"standard errors too good: {number(luck * error)} here. That is why only fresh seeds are reported."
+        )
 
-    columns = {}
-    for key in dict.fromkeys(key for configuration in configurations for key in configuration.values):
-        values: list[Any] = [configuration.values.get(key) for configuration in configurations]
-        numeric = all(isinstance(value, int | float) for value in values)
-        columns[key] = np.unique(values if numeric else list(map(str, values)), return_inverse=True)[1]
-    forest = RandomForestRegressor(64, random_state=0).fit(np.stack(list(columns.values()), 1), scores)
-    return dict(sorted(zip(columns, forest.feature_importances_.tolist(), strict=True), key=lambda item: -item[1]))
+
+def _best_so_far(results: SweepResults, tried: list[Configuration]) -> Figure:
+    in_order, sign = results.complete(tried), results.sign
+    scores = [sign * results.score(configuration) for configuration in in_order]
+    places = {configuration.key: place for place, configuration in enumerate(tried, 1)}
+    series = {"best so far": ([places[one.key] for one in in_order], sign * np.maximum.accumulate(scores))}
+    if results.sweep.spec.search.sampler == "random" and len(in_order) == len(tried):
+        counts = np.unique(np.linspace(1, len(scores), 40).astype(int)).tolist()
+        series["expected best of n"] = counts, np.array([sign * stats.expected_best(scores, n) for n in counts])
+    paint = functools.partial(figures.lines, series=series, x="configurations tried", y=results.metric)
+    return figures.draw("best-so-far", "The best mean over seeds as the search went on.", paint)
 
 
 def arm_curves(results: SweepResults) -> Iterator[Part]:
     """A comparison whose arms differ in one setting is a sensitivity curve."""
-    complete = results.complete(results.sweep.phase("compare"))
+    complete = [one for one in results.complete(results.sweep.phase("compare")) if not one.search]
     for index, (dataset, group) in enumerate(
         itertools.groupby(complete, key=lambda configuration: configuration.dataset)
     ):

@@ -54,34 +54,52 @@ class Difference:
     interval: Interval | None = None
     seeds_needed: int | None = None
     exact: bool = False
+    noise: float | None = None  # the sd of one pair's difference
+    freedom: float | None = None
+
+    def interval_at(self, level: float) -> Interval | None:
+        if self.interval is None or self.freedom is None:
+            return self.interval
+        wider = special.stdtrit(self.freedom, 1 - level / 2) / special.stdtrit(self.freedom, 1 - LEVEL / 2)
+        half = float(wider) * (self.interval[1] - self.interval[0]) / 2
+        return self.delta - half, self.delta + half
+
+
+def plain_difference(arm: Mapping[Any, float], baseline: Mapping[Any, float]) -> Difference:
+    """Values by seed, with no test."""
+    paired = arm.keys() == baseline.keys()
+    a, b = np.array([arm[seed] for seed in (baseline if paired else arm)]), np.array(list(baseline.values()))
+    rounding = ROUNDING * max(np.abs(a).max(), np.abs(b).max())
+    delta = statistics.mean(a.tolist()) - statistics.mean(b.tolist())
+    delta = delta if abs(delta) > rounding else 0.0
+    ranked = np.sort(b)
+    beaten = np.searchsorted(ranked, a - rounding) + np.searchsorted(ranked, a + rounding, side="right")
+    spread = statistics.stdev(b.tolist()) if len(b) > 1 else 0.0
+    found = Difference(delta, delta / spread if spread > rounding else None, paired, float(beaten.mean() / 2 / len(b)))
+    if min(len(a), len(b)) == 1:
+        return found
+    noise = statistics.stdev((a - b).tolist()) if paired else math.hypot(statistics.stdev(a.tolist()), spread)
+    return replace(found, exact=True) if noise <= rounding else replace(found, noise=noise)
 
 
 def difference(arm: Mapping[Any, float], baseline: Mapping[Any, float]) -> Difference:
     """Values by seed. A paired t test when the seeds are the same, else Welch's."""
-    paired = arm.keys() == baseline.keys()
-    a, b = [arm[seed] for seed in (baseline if paired else arm)], list(baseline.values())
-    one, other = summarise(a), summarise(b)
-    rounding = ROUNDING * max(map(abs, a + b))
-    delta = one.mean - other.mean if abs(one.mean - other.mean) > rounding else 0.0
-    gaps = np.subtract.outer(a, b)
-    superiority = float(np.mean(np.sign(gaps) * (np.abs(gaps) > rounding)) + 1) / 2
-    untested = Difference(delta, delta / other.sd if other.sd and other.sd > rounding else None, paired, superiority)
-    if one.sd is None or other.sd is None:
-        return untested
-    noise = summarise(np.diag(gaps).tolist()).sd if paired else math.hypot(one.sd, other.sd)
-    if not noise or noise <= rounding:
-        if delta == 0 and other.sd > rounding:  # the seeds vary, and the arms agree on each
-            return replace(untested, t=0.0, p=1.0, interval=(0.0, 0.0), exact=True)
-        return replace(untested, exact=True)
+    found = plain_difference(arm, baseline)
+    if found.exact and found.delta_sigma == 0:  # the seeds vary, and the arms agree on each
+        return replace(found, t=0.0, p=1.0, interval=(0.0, 0.0))
+    if found.noise is None:
+        return found
+    a, b = [arm[seed] for seed in (baseline if found.paired else arm)], list(baseline.values())
     with warnings.catch_warnings(action="ignore"):  # differences that are nearly constant
-        result = stats.ttest_rel(a, b) if paired else stats.ttest_ind(a, b, equal_var=False)
-        low, high = np.nan_to_num(result.confidence_interval(1 - LEVEL), nan=delta)
+        result = stats.ttest_rel(a, b) if found.paired else stats.ttest_ind(a, b, equal_var=False)
+        low, high = np.nan_to_num(result.confidence_interval(1 - LEVEL), nan=found.delta)
     return replace(
-        untested,
+        found,
         t=float(result.statistic),
         p=float(result.pvalue),
         interval=(float(low), float(high)),
-        seeds_needed=seeds_needed(abs(delta) / noise, paired),
+        seeds_needed=seeds_needed(abs(found.delta) / found.noise, found.paired),
+        freedom=float(result.df),
     )
 
 
@@ -117,6 +135,26 @@ def paired_bootstrap(arm: np.ndarray, baseline: np.ndarray, resamples: int = 999
     means = result.bootstrap_distribution
     tail = (min((means <= 0).sum(), (means >= 0).sum()) + 1) / (resamples + 1)
     return (float(result.confidence_interval.low), float(result.confidence_interval.high)), min(float(2 * tail), 1.0)
+
+
+def least_clear_gap(scores: Sequence[Sequence[float]]) -> float:
+    """How far apart two configurations' means must be to tell them apart. `scores` are [configuration, seed]."""
+    table = np.array(scores)
+    freedom = (table.shape[0] - 1) * (table.shape[1] - 1)
+    if freedom < 1:
+        return 0.0
+    residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
+    error = math.sqrt(2 * np.square(residuals).sum() / freedom / table.shape[1])
+    return float(special.stdtrit(freedom, 1 - LEVEL / 2)) * error
+
+
+def pareto_front(costs: Sequence[float], scores: Sequence[float]) -> list[int]:
+    """The places of those that nothing both cheaper and higher beats, cheapest first."""
+    front: list[int] = []
+    for place in sorted(range(len(costs)), key=lambda place: (costs[place], -scores[place])):
+        if not front or scores[place] > scores[front[-1]]:
+            front.append(place)
+    return front
 
 
 def expected_best(values: Sequence[float], n: int) -> float:

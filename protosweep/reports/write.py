@@ -12,17 +12,18 @@ import yaml
 
 from protosweep.reports import document, figures, formats, search_view
 from protosweep.reports.document import Figure, Grid, Listing, Part, Section
+from protosweep.reports.numbers import number
 from protosweep.reports.results import SweepResults
-from protosweep.reports.sigma import SigmaTable, number
+from protosweep.reports.sigma import SigmaTable
 from protosweep.system.files import write_text
 
 MAX_DOT_PLOTS = 16
 TABLE_SECTION = "The σ table"
 
 
-def _table_parts(table: SigmaTable) -> Iterator[Part]:
+def table_parts(table: SigmaTable) -> Iterator[Part]:
     yield from formats.grids(table)
-    yield formats.LEGEND
+    yield formats.legend(table)
     for index, rows in enumerate(list(table.blocks().values())[:MAX_DOT_PLOTS]):
         caption = f"{formats.block_title(rows[0])} Each dot is a seed. Under them are the mean and its 95% interval."
         yield figures.draw(
@@ -52,15 +53,15 @@ def _rerun_parts(results: SweepResults) -> Iterator[Part]:
     rows = [
         [cell.dataset, cell.metric, cell.method, seed, number(value, 0.001), run_id]
         for cell in (row.cell for row in results.table.rows)
-        for (seed, value), run_id in zip(cell.values.items(), cell.run_ids, strict=True)
+        for (seed, value), run_id in zip(cell.values.items(), cell.run_ids, strict=False)  # a mean has no run
     ]
     yield Grid("The runs behind each cell", ["data set", "metric", "arm", "seed", "value", "run id"], rows, folded=True)
 
 
 def sections(results: SweepResults) -> list[Section]:
     parts: dict[str, list[Part]] = {
-        TABLE_SECTION: [*_table_parts(results.table), *search_view.arm_curves(results)],
-        "The search": list(search_view.search_parts(results)),
+        TABLE_SECTION: [*table_parts(results.table), *search_view.arm_curves(results)],
+        search_view.SEARCH_SECTION: list(search_view.search_parts(results)),
     }
     for reporting in results.reportings:
         for title, parts_of in reporting.sections.items():
@@ -80,7 +81,7 @@ def html_page(name: str, about: str, table: SigmaTable, body: list[Section]) -> 
 
 
 def table_page(name: str, table: SigmaTable) -> str:
-    return html_page(name, "", table, [Section(TABLE_SECTION, list(_table_parts(table)))])
+    return html_page(name, "", table, [Section(TABLE_SECTION, list(table_parts(table)))])
 
 
 def _markdown(name: str, table: SigmaTable, body: list[Section]) -> str:
@@ -132,23 +133,31 @@ def _runs_csv(results: SweepResults) -> str:
     return document.csv_text(rows)
 
 
-def report_files(results: SweepResults) -> dict[str, str]:
+def table_files(name: str, about: str, table: SigmaTable, body: list[Section]) -> dict[str, str]:
     """Each file's text, by its path in the report's folder."""
-    sweep, table, body = results.sweep, results.table, sections(results)
     files = {
-        "report.html": html_page(sweep.name, sweep.spec.about, table, body),
-        "report.md": _markdown(sweep.name, table, body),
+        "report.html": html_page(name, about, table, body),
+        "report.md": _markdown(name, table, body),
         "sigma.tex": formats.as_latex(table),
         "sigma.csv": formats.as_csv(table),
-        "runs.csv": _runs_csv(results),
     }
     drawn = [part for section in body for part in section.parts if isinstance(part, Figure)]
     return files | {f"figures/{figure.name}.svg": figure.svg for figure in drawn}
 
 
-def write_report(results: SweepResults) -> None:
-    folder, files = results.sweep.folder / "report", report_files(results)
+def report_files(results: SweepResults) -> dict[str, str]:
+    sweep = results.sweep
+    return table_files(sweep.name, sweep.spec.about, results.table, sections(results)) | {
+        "runs.csv": _runs_csv(results)
+    }
+
+
+def write_files(folder: Path, files: dict[str, str]) -> None:
     for name, text in files.items():
         write_text(folder / name, text)
     for stale in set(folder.glob("figures/*.svg")) - {folder / name for name in files}:
         stale.unlink(missing_ok=True)
+
+
+def write_report(results: SweepResults) -> None:
+    write_files(results.sweep.folder / "report", report_files(results))

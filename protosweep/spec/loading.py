@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from protosweep.errors import InputError, unknown
-from protosweep.search_spaces import studies
+from protosweep.search_spaces import quiet_studies, quiet_variant, studies
 from protosweep.spec.messages import explain
 from protosweep.spec.method_names import named_methods
 from protosweep.spec.models import Spec, with_groups_in_params
@@ -50,12 +50,14 @@ def _read(source: str | Path) -> tuple[dict[str, Any], list[Path]]:
     path, folders = Path(source).expanduser(), []
     if path.is_file():
         folders.append(path.resolve().parent)
+    elif str(source) in quiet_studies():
+        return quiet_variant(_read(quiet_studies()[str(source)])[0]), []
     elif str(source) in studies():
         path = studies()[str(source)]
     elif path.suffix:
         raise InputError(f"there is no spec file {source}")
     else:
-        raise InputError(unknown("study", source, studies()))
+        raise InputError(unknown("study", source, studies() | quiet_studies()))
     content = parse_yaml(read_user_text(path, MAX_BYTES), path)
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold keys and values, such as 'method: my_module:train'")

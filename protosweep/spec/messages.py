@@ -29,6 +29,7 @@ def explain(error: ValidationError, model: type[BaseModel], where: str = "") -> 
     key = ".".join(map(str, filter(None, (where, *steps))))
     if problem["type"] == "missing":
         return f"{key} is required"
+    problems = [one for one in problems if one["type"] != "literal_error" or not isinstance(one["input"], list)]
     branches = [one for one in problems if one["loc"][:-1] == place[:-1] and len(steps) < len(place)] or [problem]
     reasons = (one["msg"].removeprefix("Value error, ").removeprefix("Input ") for one in branches)
     reason = ", or ".join(dict.fromkeys(reasons))

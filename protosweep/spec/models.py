@@ -1,5 +1,6 @@
 """The spec's sections and keys."""
 
+import itertools
 import math
 import re
 from pathlib import Path
@@ -11,6 +12,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    PositiveFloat,
     PrivateAttr,
     field_validator,
     model_validator,
@@ -24,6 +26,8 @@ from protosweep.spec.spaces import checked_start, flattened, is_group, read_doma
 from protosweep.system.files import FOLDER_NAME
 
 DEFAULT_TRIALS = 20
+FIRST_FRESH_SEED = 100
+FIRST_SEEDS = 3  # with `auto`, the seeds before the first look
 # The one key of `params` that means the same to every method: what it runs on.
 DATA_KEY = "data"
 
@@ -40,6 +44,14 @@ def _whole_above_one(gpu: float | None) -> float | None:
     return gpu
 
 
+def _is_a_count(seeds: Any) -> bool:
+    return isinstance(seeds, int) and not isinstance(seeds, bool) and 0 < seeds <= MAX_CONFIGURATIONS
+
+
+def _as_a_list(seeds: Any) -> Any:
+    return list(range(seeds)) if _is_a_count(seeds) else seeds
+
+
 Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(min_length=1), AfterValidator(_distinct)]
 
 
@@ -52,7 +64,9 @@ class Search(Section):
     trials: int | None = Field(
         None, ge=1, le=MAX_CONFIGURATIONS, description="Configurations to try: 20 by default, or the whole grid."
     )
-    seeds: Seeds = Field([0, 1, 2], description="A configuration's score is its mean over these.")
+    seeds: Seeds = Field(
+        [0, 1, 2], description="A configuration's score is its mean over these. A number counts from 0."
+    )
     metric: str | None = Field(
         None, description="A validation metric. By default the method's first headline one, or `val/score`."
     )
@@ -66,6 +80,8 @@ class Search(Section):
         [], description="Configurations to try first. What one leaves out is sampled. They count as trials."
     )
 
+    _a_number_counts_seeds = field_validator("seeds", mode="before")(_as_a_list)
+
     @field_validator("metric")
     @classmethod
     def _on_validation(cls, metric: str | None) -> str | None:
@@ -76,16 +92,68 @@ class Search(Section):
         raise ValueError(f"a search needs a validation metric, with 'val' as a word of its name, not '{metric}'")
 
 
-class Confirm(Section):
-    seeds: Seeds = Field([100, 101, 102, 103, 104], description="Fresh seeds, none of them used in the search.")
-    baseline: dict[str, Any] | None = Field(None, description="Overrides that make the baseline, such as `method`.")
+class Tested(Section):
+    """What a confirmation and a comparison share: the seeds on which the test split is scored."""
 
-
-class Compare(Section):
-    arms: dict[str, dict[str, Any]] = Field(
-        min_length=1, description="Overrides by name. They may sit directly in `compare`."
+    seeds: Seeds | Literal["auto"]
+    margin: PositiveFloat | dict[str, PositiveFloat] | None = Field(
+        None, description="A difference this small does not matter: one number, or one for each metric."
     )
-    seeds: Seeds = Field([0, 1, 2], description="The seeds of every arm.")
+    max_seeds: int = Field(30, ge=3, le=10_000, description="With `auto`, the most seeds of an arm.")
+    seeds_at_once: int = Field(1, ge=1, description="With `auto`, the seeds that are added before each look.")
+
+    @property
+    def is_auto(self) -> bool:
+        return self.seeds == "auto"
+
+    @property
+    def seed_list(self) -> list[int]:
+        """For `auto`, every seed that it may come to."""
+        return self._counted if isinstance(self.seeds, str) else self.seeds
+
+    _count: int | None = PrivateAttr(None)
+    _counted: list[int] = PrivateAttr(default_factory=list)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _a_number_counts_seeds(cls, given: Any, validate: Any) -> Any:
+        count = given.get("seeds") if isinstance(given, dict) else None
+        if not _is_a_count(count):
+            return validate(given)
+        section = validate(given | {"seeds": _as_a_list(count)})
+        section._count = count
+        return section
+
+    @model_validator(mode="after")
+    def _limits_are_for_auto(self) -> Self:
+        if not self.is_auto and (unused := sorted(self.model_fields_set & {"max_seeds", "seeds_at_once"})):
+            raise ValueError(f"{unused[0]} is for 'seeds: auto'")
+        return self
+
+    def count_from(self, first: int, avoided: list[int]) -> None:
+        """Settle which seeds a number, or `auto`, stands for."""
+        fresh = (seed for seed in itertools.count(first) if seed not in avoided)
+        self._counted = list(itertools.islice(fresh, self._count or self.max_seeds))
+        if self._count:
+            self.seeds = self._counted
+
+
+class Confirm(Tested):
+    seeds: Seeds | Literal["auto"] = Field(
+        [100, 101, 102, 103, 104], description="Fresh seeds: a list, a number, or as many as a verdict takes."
+    )
+    baseline: dict[str, Any] | None = Field(
+        None, description="Overrides that make the baseline, such as `method`. With a `space`, it is tuned too."
+    )
+
+
+class Compare(Tested):
+    arms: dict[str, dict[str, Any]] = Field(
+        min_length=1, description="Overrides by name, or a `space` to tune. They may sit directly in `compare`."
+    )
+    seeds: Seeds | Literal["auto"] = Field(
+        [0, 1, 2], description="A list, a number, or as many as the verdicts take. With tuned arms, 100 to 104."
+    )
     baseline: str | None = Field(None, description="The arm that the others are tested against: by default the first.")
     only: list[str] = Field([], description="Run only these arms.")
     datasets: dict[str, dict[str, Any]] = Field({}, description="More overrides by name, crossed with the arms.")
@@ -96,6 +164,9 @@ class Compare(Section):
         if not isinstance(given, dict) or "arms" in given:
             return given
         own = {key: value for key, value in given.items() if key in cls.model_fields}
+        for key in Tested.model_fields.keys() - {"seeds"}:  # the first release let an arm have such a name
+            if isinstance(own.get(key), dict) and not (own[key] and all(map(split_of, own[key]))):
+                del own[key]
         if isinstance(own.get("baseline"), dict):  # an arm that is named baseline
             own["baseline"] = "baseline"
         arms = {key: value or {} for key, value in given.items() if own.get(key, ...) != value}
@@ -110,6 +181,14 @@ class Compare(Section):
         if self.baseline is not None and self.baseline not in self.arms:
             raise ValueError(unknown("baseline", self.baseline, self.arms))
         return self
+
+    @property
+    def is_tuned(self) -> bool:
+        return any(map(has_space, self.arms.values()))
+
+
+def has_space(overrides: dict[str, Any] | None) -> bool:
+    return isinstance((overrides or {}).get("space"), dict)
 
 
 class Resources(Section):
@@ -201,7 +280,7 @@ class Spec(OwnCode):
     space: dict[str, Domain] = Field({}, description="Searched settings: a list of choices, or a range.")
     search: Search = Field(Search(), description="How the space is searched.")
     confirm: Confirm | None = Field(None, description="Rerun the winner on fresh seeds, and score the test split.")
-    compare: Compare | None = Field(None, description="A fixed comparison, in place of `space` and `search`.")
+    compare: Compare | None = Field(None, description="A comparison of arms, in place of `space`.")
     resources: Resources = Field(Resources(), description="What one trial takes.")
     describe: Describe = Field(Describe(), description="How the LLM is run. None of it changes a run's id.")
     budget: float | None = Field(None, gt=0, description="Stop after this long: seconds, or `90m`, `12h`, `2d`.")
@@ -230,6 +309,16 @@ class Spec(OwnCode):
     def typed(self) -> dict[str, str]:
         """The settings that overrides gave, as they were typed. A path there starts from the working folder."""
         return self._typed
+
+    @property
+    def tested(self) -> Tested | None:
+        return self.compare or self.confirm
+
+    @property
+    def tested_arms(self) -> int:
+        if self.compare:
+            return len(self.compare.arms) * max(len(self.compare.datasets), 1)
+        return 0 if self.confirm is None else 1 if self.confirm.baseline is None else 2
 
     @property
     def trials(self) -> int:
@@ -264,11 +353,23 @@ class Spec(OwnCode):
 
     @model_validator(mode="after")
     def _one_kind_of_method(self) -> Self:
+        if self.compare and not self.method and not self.command:
+            self._take_the_first_arms_method(self.compare)
         if bool(self.method) == bool(self.command):
             raise ValueError("a spec cannot have both 'method' and 'command'" if self.method else "method is required")
         if self.method and (others := sorted(self.own_code().keys() - {"depends"})):
             raise ValueError(f"'{others[0]}' is for a script's 'command'. A method's settings go in params")
         return self
+
+    def _take_the_first_arms_method(self, compare: Compare) -> None:
+        """A comparison needs no method of its own if each arm has one."""
+        if not all(own.keys() & {"method", "command"} for own in compare.arms.values()):
+            return
+        commands = [own["command"] for own in compare.arms.values() if "command" in own]
+        if commands:
+            self.command = OwnCode(command=commands[0]).command
+        else:
+            self.method = str(next(iter(compare.arms.values()))["method"])
 
     @model_validator(mode="after")
     def _space_is_settled(self) -> Self:
@@ -286,12 +387,23 @@ class Spec(OwnCode):
     def _parts_agree(self) -> Self:
         if self.compare and (clash := [key for key in ("space", "confirm") if getattr(self, key)]):
             raise ValueError(f"'compare' stands in place of '{clash[0]}': a spec cannot have both")
-        if self.compare and self.search.model_fields_set - {"seeds"}:
-            raise ValueError("'compare' stands in place of 'search': a spec cannot have both")
-        if self.compare and "seeds" in self.search.model_fields_set:
-            self.compare.seeds = self.search.seeds
-        if self.confirm and (shared := sorted(set(self.confirm.seeds) & set(self.search.seeds))):
-            raise ValueError(f"confirm.seeds must be fresh, and the search uses {shared[0]}")
+        tested = self.tested
+        if self.compare and not self.compare.is_tuned:
+            if self.search.model_fields_set - {"seeds"}:
+                raise ValueError("'compare' stands in place of 'search', unless an arm has a 'space' to search")
+            self.compare.count_from(0, [])
+            if "seeds" in self.search.model_fields_set:
+                self.compare.seeds = self.search.seeds
+        elif tested:
+            tested.count_from(FIRST_FRESH_SEED, self.search.seeds)
+            if self.compare and "seeds" not in self.compare.model_fields_set:
+                self.compare.seeds = self.compare._counted[:5]
+            if shared := sorted(set(tested.seed_list) & set(self.search.seeds)):
+                section = "compare" if self.compare else "confirm"
+                raise ValueError(f"{section}.seeds must be fresh, and the search uses {shared[0]}")
+        has_rival = len(self.compare.arms) > 1 if self.compare else self.confirm and self.confirm.baseline is not None
+        if tested and (tested.is_auto or tested.margin) and not has_rival:
+            raise ValueError("'seeds: auto' and 'margin' need something to compare with: add a baseline")
         if self.search.sampler == "grid" and size(self.space) == math.inf:
             raise ValueError("a grid needs lists, or ranges with a step")
         if self.search.sampler == "grid" and size(self.space) > MAX_CONFIGURATIONS:
@@ -299,7 +411,8 @@ class Spec(OwnCode):
         return self
 
     def as_written(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_unset=True, exclude={"search"} if self.compare else None)
+        searches = self.compare is None or self.compare.is_tuned
+        return self.model_dump(mode="json", exclude_unset=True, exclude=None if searches else {"search"})
 
 
 def with_groups_in_params(content: dict[str, Any]) -> dict[str, Any]:

@@ -4,8 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
+from protosweep.search_spaces.space import Domain, size
 from protosweep.spec import Spec
 from protosweep.spec.metric_names import HIGHER, LOWER
+from protosweep.spec.spaces import read_domain
+from protosweep.system.files import from_fields
 
 
 @dataclass(frozen=True)
@@ -21,36 +26,63 @@ class Objective:
 
 
 @dataclass(frozen=True)
+class SearchInfo:
+    """One search of a sweep. The spec's own space has no `tag`. A tuned arm has one for each data set."""
+
+    tag: str
+    label: str
+    dataset: str
+    space: dict[str, Domain]
+    trials: int
+
+    @property
+    def title(self) -> str:
+        return f"{self.dataset} {self.label}".strip() if self.tag else "the winner"
+
+    @property
+    def size(self) -> float:
+        return size(self.space)
+
+
+@dataclass(frozen=True)
 class Manifest:
     """The spec, and what planning made of it that reports need without loading the method.
 
     `identity` is what may not change under the sweep's name. `reports` names what the methods add to the report,
     and is None in format 1. `tested_seeds` have been scored on the test split under this name.
+    A `sequential` sweep has had seeds added after a look, or may have.
     """
 
     spec: Spec
     identity: dict[str, Any]
     folders: list[Path]
     objective: Objective
-    trials: int
+    searches: list[SearchInfo]
     headline: list[str]
     banks: list[str] = field(default_factory=list)
     reports: list[str] | None = None
     tested_seeds: list[int] = field(default_factory=list)
+    sequential: bool = False
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Manifest":
-        sign = LOWER if content["identity"].get("search.mode") == "min" else HIGHER
+        sign = LOWER if content.get("mode", content["identity"].get("search.mode")) == "min" else HIGHER
+        spec = Spec.model_validate(content["spec"])
+        searches = [] if spec.compare else [SearchInfo("", "", "", spec.space, content["trials"])]
+        for fields in content.get("tuned", []):
+            space = {key: read_domain(key, domain) for key, domain in fields["space"].items()}
+            searches.append(from_fields(SearchInfo, fields | {"space": space}))
         return cls(
-            spec=Spec.model_validate(content["spec"]),
+            spec=spec,
             identity=content["identity"],
             folders=[Path(folder) for folder in content["folders"]],
             objective=Objective(content["metric"], sign),
-            trials=content["trials"],
+            searches=searches,
             headline=content["headline"],
             banks=content["banks"],
             reports=content.get("reports"),
             tested_seeds=content.get("tested_seeds", []),
+            sequential=content.get("sequential", False),
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -59,7 +91,10 @@ class Manifest:
             "identity": self.identity,
             "folders": [str(folder) for folder in self.folders],
             "metric": self.objective.metric,
-            "trials": self.trials,
+            "mode": self.objective.mode,
+            "trials": next((search.trials for search in self.searches if not search.tag), 1),
+            "tuned": [to_jsonable_python(search) for search in self.searches if search.tag],
+            "sequential": self.sequential,
             "headline": self.headline,
             "banks": self.banks,
             "reports": self.reports,

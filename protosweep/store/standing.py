@@ -60,10 +60,12 @@ def _seconds_left(sweep: SweepRecord, runs: list[Run], waiting: int) -> float | 
     done = sorted((run.record for run in runs if run.record and run.state == "done"), key=lambda one: one.started)
     if not done:
         return None
-    if not spec.compare:
-        waiting += max(sweep.manifest.trials - len(sweep.phase("search")), 0) * len(spec.search.seeds)
-    if spec.confirm and not sweep.phase("confirm"):
-        waiting += len(spec.confirm.seeds) * (1 if spec.confirm.baseline is None else 2)
+    to_propose = sum(search.trials for search in sweep.manifest.searches) - len(sweep.phase("search"))
+    waiting += max(to_propose, 0) * len(spec.search.seeds)
+    final = sweep.phase("confirm", "compare")
+    if spec.tested and (not final or (spec.tested.is_auto and (waiting or sweep.is_running))):
+        entered = sum(len(configuration.runs) for configuration in final)
+        waiting += spec.tested_arms * len(spec.tested.seed_list) - entered
     each = statistics.median(record.seconds for record in done[-RECENT:])
     running = [max(each - run.record.seconds, 0) for run in runs if run.record and run.state == "running"]
     return (waiting * each + sum(running)) / max(len(running), 1)

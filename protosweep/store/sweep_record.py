@@ -38,6 +38,9 @@ class Configuration:
     pruned: bool = False
     superseded: bool = False  # a winner that was confirmed, and then beaten when the search went on
     outside: bool = False  # searched before the space was narrowed
+    search: str = ""  # the tag of the tuned arm's search that it belongs to, or that chose it
+    ignores_seed: bool = False
+    protocol: dict[str, Any] = field(default_factory=dict)  # what must be equal in arms that are compared
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -22,8 +22,6 @@ from protosweep.trainables.core.workspace import Workspace
 from protosweep.trainables.user.imports import imports_library
 from protosweep.trainables.user.script import Script
 
-SEARCH_SECTIONS = ("space", "search", "confirm")
-
 
 @dataclass(frozen=True)
 class Arm:
@@ -84,21 +82,50 @@ class Arms:
         """An arm of a script may have its own command. For a method, these are names of settings like any other."""
         return set(OwnCode.model_fields) if self.spec.command else set()
 
-    def point(self, values: dict[str, Any], label: str = "") -> Arm:
+    def point(self, values: dict[str, Any], label: str = "", dataset: str = "") -> Arm:
         """A configuration of the search."""
         inactive = [key for key in self.spec.space if key not in values] + self.spec.never_active
         params = with_values(without(self.spec.params, inactive), values)
-        return self._checked(self.method(params), params, values, label, "")
+        return self._checked(self.method(params), params, values, label, dataset)
 
     def arm(
         self, overrides: dict[str, Any], label: str, dataset: str = "", shared: dict[str, Any] | None = None
     ) -> Arm:
         """`params`, then a data set's `shared` settings, then the arm's own. They may name another method."""
-        for section in SEARCH_SECTIONS:
+        method, params, own = self._resolved(overrides, label, shared)
+        if method.takes_any_key:
+            params = self._with_first_values(params, method)
+        return self._checked(method, params, own, label, dataset)
+
+    def spec_of_tuned(self, overrides: dict[str, Any], label: str, shared: dict[str, Any]) -> Spec:
+        """An arm that has a space, as a search of its own with the sweep's budget."""
+        fixed = {key: value for key, value in overrides.items() if key != "space"}
+        method, params, _ = self._resolved(fixed, label, shared)
+        if method.takes_any_key:
+            params = self._with_first_values(params, method)
+        kept = self.spec.model_dump(
+            exclude_unset=True, include={"name", "resources", "describe", "timeout", "minimize"}
+        )
+        search = self.spec.search.model_dump(exclude_unset=True, exclude={"start"})
+        code = dict(method.own_code) | ({} if "command" in method.own_code else {"method": method.name})
+        assert self.spec.tested is not None
+        content = {**kept, **code, "params": params, "space": overrides["space"], "search": search}
+        try:
+            spec = Spec.model_validate(content | {"confirm": {"seeds": self.spec.tested.seed_list}})
+        except ValidationError as error:
+            raise InputError(explain(error, Spec)) from None
+        spec.folders[:] = self.spec.folders
+        return spec
+
+    def _resolved(
+        self, overrides: dict[str, Any], label: str, shared: dict[str, Any] | None
+    ) -> tuple[Method, dict[str, Any], dict[str, Any]]:
+        """An arm's method, all its params, and those that are its own."""
+        for section in ("space", "search", "confirm"):
             if isinstance(((shared or {}) | overrides).get(section), dict):
                 raise InputError(
-                    f"{label}: an arm, a baseline or a data set cannot have a '{section}' of its own. Search it in "
-                    f"a sweep of its own, or put a setting of that name under its 'params'"
+                    f"{label}: only an arm or a baseline can have a 'space', and all share the spec's 'search'. "
+                    f"Put a setting named '{section}' under an arm's 'params'"
                 )
         own = {key: value for key, value in overrides.items() if key not in ("method", "params", *self._code_keys)}
         own |= overrides.get("params") or {}
@@ -108,10 +135,7 @@ class Arms:
             inherited = {key: value for key, value in inherited.items() if _is_inherited(key, main, method)}
         if isinstance(method.code, Script) and method.code.arguments != getattr(main.code, "arguments", None):
             inherited = {key: value for key, value in inherited.items() if _reaches(key, method.code, main.code)}
-        params = with_values(inherited, own)
-        if method.takes_any_key:
-            params = self._with_first_values(params, method)
-        return self._checked(method, params, own, label, dataset)
+        return method, with_values(inherited, own), own
 
     def _with_first_values(self, params: dict[str, Any], method: Method) -> dict[str, Any]:
         """A method without defaults needs a value for each searched key that nothing else sets.

@@ -12,7 +12,7 @@ from protosweep.store.housekeeping import bytes_in
 from protosweep.store.sweep_record import SweepRecord
 from protosweep.sweeps.arms import Arm
 from protosweep.sweeps.identity import changes, kept_objective, values_in_space
-from protosweep.sweeps.plan import Plan
+from protosweep.sweeps.plan import Plan, Tuned
 from protosweep.system.files import digest
 from protosweep.trainables.core.method import planned_epochs
 
@@ -21,7 +21,7 @@ RECENT = 50
 
 @dataclass
 class Forecast:
-    """`runs` is an upper bound under racing. `llm_calls` is for a model that follows its prompt."""
+    """`runs` is an upper bound under racing or `seeds: auto`. `llm_calls` is for a model that follows its prompt."""
 
     name: str
     configurations: int = 0
@@ -80,29 +80,30 @@ def forecast(plan: Plan) -> Forecast:
 
 def _configurations(plan: Plan, sweep: SweepRecord) -> list[tuple[Arm, list[int], bool]]:
     """Each with its seeds, and whether its settings are known before the search."""
-    spec = plan.spec
-    if spec.compare:
-        return [(arm, spec.compare.seeds, True) for arm in plan.arms]
-    trials, seeds = int(min(spec.trials, size(spec.space))), spec.search.seeds
+    found, tested = [], plan.spec.tested
+    for search in plan.searches:
+        own = _searched(search, sweep)
+        found += own
+        if tested:
+            stored = [one for one in sweep.phase("confirm", "compare") if one.search == search.tag]
+            winners = [arm for arm, _, _ in own for one in stored[:1] if arm.values == one.values]
+            is_known = bool(winners) and all(known for _, _, known in own)
+            found.append((winners[0] if is_known else search.plan.main, tested.seed_list, is_known))
+    fixed = [arm for arm in [*plan.arms, *filter(None, [plan.baseline])] if not plan.is_tuned(arm)]
+    return found + [(arm, tested.seed_list, True) for arm in fixed if tested]
+
+
+def _searched(search: Tuned, sweep: SweepRecord) -> list[tuple[Arm, list[int], bool]]:
+    plan, spec, trials = search.plan, search.plan.spec, search.info.trials
+    seeds = spec.search.seeds
     if spec.search.sampler == "grid" or (trials == size(spec.space) and not spec.search.race) or not spec.space:
-        found = [(plan.point(point), seeds, True) for point in itertools.islice(grid(spec.space), trials)]
-    else:
-        found = []
-        for configuration in sweep.phase("search"):
-            if (values := values_in_space(plan, configuration)) is not None:
-                ran = [run.seed for run in sweep.runs(configuration) if run.state == "done"]
-                found.append((plan.point(values), ran if configuration.pruned else seeds, True))
-        found += [(plan.main, seeds, False)] * (trials - len(found))
-    if spec.confirm:
-        winners = [configuration for configuration in sweep.phase("confirm") if not configuration.baseline]
-        known = (
-            bool(winners)
-            and all(known for _, _, known in found)
-            and any(arm.values == winners[0].values for arm, _, _ in found)
-        )
-        found.append((plan.point(winners[0].values) if known else plan.main, spec.confirm.seeds, known))
-        found += [(plan.baseline, spec.confirm.seeds, True)] if plan.baseline else []
-    return found
+        return [(plan.point(point), seeds, True) for point in itertools.islice(grid(spec.space), trials)]
+    found = []
+    for configuration in sweep.phase("search"):
+        if configuration.search == search.tag and (values := values_in_space(plan, configuration)) is not None:
+            ran = [run.seed for run in sweep.runs(configuration) if run.state == "done"]
+            found.append((plan.point(values), ran if configuration.pruned else seeds, True))
+    return found + [(plan.main, seeds, False)] * (trials - len(found))
 
 
 def _estimate(plan: Plan, to_train: list[Arm], result: Forecast) -> None:

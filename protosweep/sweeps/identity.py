@@ -23,38 +23,41 @@ def identity(plan: Plan, objective: Objective) -> dict[str, Any]:
     """Flat keys, which are also the words of the message when one changes."""
     spec = plan.spec
     found: dict[str, Any] = {"kind": "compare" if spec.compare else "search"}
+    search = {"search.metric": objective.metric, "search.mode": objective.mode, "search.sampler": spec.search.sampler}
     if not spec.compare:
-        found |= {
-            "search.metric": objective.metric,
-            "search.mode": objective.mode,
-            "search.sampler": spec.search.sampler,
-        }
+        found |= search
     for arm in plan.arms or [plan.main]:
         settings = arm.settings.as_in_format_1() or arm.settings
         content = {key: check() for key, check in arm.inputs.sources().items()}
         recipe = {key: value for key, value in settings.active().items() if RECIPE in settings.notes_on(key)}
-        fixed = without(settings.deciding(content) | recipe, spec.space)
+        tuned = plan.tuned.get((arm.dataset, arm.label))
+        space = tuned.plan.spec.space if tuned else spec.space
+        fixed = without(settings.deciding(content) | recipe, space)
         own = {"method": arm.method.name, "the method's source": arm.method.version}
         own |= {f"params.{key}": value for key, value in fixed.items()}
-        own |= {f"the content of {key}": value for key, value in content.items() if key not in spec.space}
+        own |= {f"the content of {key}": value for key, value in content.items() if key not in space}
+        own |= search if tuned else {}
         prefix = f"[{f'{arm.dataset} {arm.label}'.strip()}] " if spec.compare else ""
         found |= {prefix + key: value for key, value in own.items()}
     return found
 
 
 def _apart_from(found: dict[str, Any], searched: set[str]) -> dict[str, Any]:
-    params = {key.removeprefix("params."): value for key, value in found.items() if key.startswith("params.")}
-    contents = {f"the content of {key}" for key in searched}
-    # Format 1 held the space here too.
-    others = {
-        key: value for key, value in found.items() if not key.startswith(("params.", "space.")) and key not in contents
-    }
-    return others | {f"params.{key}": value for key, value in without(params, searched).items() if value != {}}
+    kept = {}
+    for key, value in found.items():
+        own = key.rpartition("] ")[2]
+        if own.startswith("params."):
+            name = own.removeprefix("params.")
+            value = without({name: value}, searched).get(name, {})
+        # Format 1 held the space here too.
+        if value != {} and not own.startswith("space.") and own.removeprefix("the content of ") not in searched:
+            kept[key] = value
+    return kept
 
 
 def changes(stored: Manifest, plan: Plan, objective: Objective) -> list[str]:
     """What differs from the stored sweep, apart from arms that only one has and keys that either searches."""
-    searched = {*stored.spec.space, *plan.spec.space}
+    searched = {key for search in [*stored.searches, *(one.info for one in plan.searches)] for key in search.space}
     before, now = _apart_from(stored.identity, searched), _apart_from(identity(plan, objective), searched)
 
     def arm_of(key: str) -> str:

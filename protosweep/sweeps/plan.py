@@ -3,7 +3,8 @@
 import functools
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from protosweep.errors import InputError, listing, unknown
 from protosweep.language.generate import TextJob
@@ -11,9 +12,11 @@ from protosweep.search_spaces import studies
 from protosweep.search_spaces.space import Range, corners, probes, size
 from protosweep.spec import Spec
 from protosweep.spec.metric_names import HIGHER, LOWER, Directions, split_of
+from protosweep.spec.models import FIRST_SEEDS, has_space
 from protosweep.store import Store
 from protosweep.store.home import JOB_COPY
-from protosweep.store.manifest import Objective
+from protosweep.store.manifest import Objective, SearchInfo
+from protosweep.store.sweep_record import Configuration
 from protosweep.sweeps.arms import Arm, Arms
 from protosweep.system.environment import usable_cores
 from protosweep.system.files import digest
@@ -35,28 +38,48 @@ class Stage:
     test: bool
 
 
+@dataclass(frozen=True)
+class Tuned:
+    """A search, whose winner is an arm. The spec's own space has no tag."""
+
+    plan: "Plan"
+    tag: str = ""
+    label: str = ""
+    dataset: str = ""
+
+    @property
+    def info(self) -> SearchInfo:
+        spec = self.plan.spec
+        return SearchInfo(self.tag, self.label, self.dataset, spec.space, int(min(spec.trials, size(spec.space))))
+
+
 class Plan:
     """What a spec means: its arms, its objective, what must be prepared, and the job of any run.
 
     A comparison has `arms`. A search has `probes`, which stand for its space. `main` is the first of either.
+    An arm that has a space is in `tuned`, with a plan of its own. Until that has a winner, its first probe stands in.
     """
 
-    def __init__(self, spec: Spec, store: Store, download: bool = True) -> None:
+    def __init__(self, spec: Spec, store: Store, download: bool = True, workspace: Workspace | None = None) -> None:
         self.spec, self.store = spec, store
         threads = min(max(int(spec.resources.cpu or 1), 1), usable_cores())
-        self.workspace = Workspace(store, spec.resources.gpu != 0, threads, download)
+        self.workspace = workspace or Workspace(store, spec.resources.gpu != 0, threads, download)
         maker = Arms(spec, self.workspace)
         self.point, self.arm = maker.point, maker.arm
         self.arms: list[Arm] = []
         self.probes: list[Arm] = []
         self.baseline: Arm | None = None
+        self.tuned: dict[tuple[str, str], Tuned] = {}  # by data set and label
         if spec.compare:
             for dataset, shared in (spec.compare.datasets or {"": {}}).items():
-                self.arms += [self.arm(own, label, dataset, shared) for label, own in spec.compare.arms.items()]
+                self.arms += [
+                    self._named(maker, own, label, dataset, shared) for label, own in spec.compare.arms.items()
+                ]
         else:
             self.probes = self._probe_space(maker)
         if spec.confirm and spec.confirm.baseline is not None:
-            self.baseline = self.arm(spec.confirm.baseline, "baseline")
+            self.baseline = self._named(maker, spec.confirm.baseline, "baseline", "", {})
+        self.searches = ([] if spec.compare else [Tuned(self)]) + list(self.tuned.values())
         self.main = (self.probes or self.arms)[0]
         self.named_arms = [*(self.arms or [self.main]), *filter(None, [self.baseline])]
         self._check_one_protocol()
@@ -68,8 +91,35 @@ class Plan:
         self.reports = list(
             dict.fromkeys(name for arm in self.named_arms for name in arm.method.declared("reports", ()))
         )
-        metric = self._metric()
-        self.objective = Objective(metric, self._known_sign(metric) or HIGHER)
+        metric = (self.searches[0].plan if self.searches else self)._metric()
+        for search in self.tuned.values():
+            if search.plan.objective.metric != metric:
+                other = search.plan.objective.metric
+                raise InputError(f"'{search.label}' would be tuned on {other}, and not {metric}: set search.metric")
+        self.objective: Objective = Objective(metric, self._known_sign(metric) or HIGHER)
+
+    def _named(self, maker: Arms, overrides: dict[str, Any], label: str, dataset: str, shared: dict[str, Any]) -> Arm:
+        if not has_space(overrides):
+            return maker.arm(overrides, label, dataset, shared)
+        try:
+            own = Plan(maker.spec_of_tuned(overrides, label, shared), self.store, workspace=self.workspace)
+        except InputError as error:
+            raise type(error)(f"{label}: {str(error).removeprefix(f'{label}: ')}") from None
+        self.tuned[dataset, label] = Tuned(own, digest([dataset, label, own.main.method.name])[:8], label, dataset)
+        return replace(own.main, label=label, dataset=dataset)
+
+    def is_tuned(self, arm: Arm) -> bool:
+        return (arm.dataset, arm.label) in self.tuned
+
+    def arm_of(self, configuration: Configuration) -> Arm:
+        """The arm that a stored configuration stands for."""
+        if configuration.search:
+            search = next(one for one in self.searches if one.tag == configuration.search)
+            return search.plan.point(configuration.values)
+        if configuration.phase == "compare":
+            name = configuration.dataset, configuration.label
+            return next(arm for arm in self.arms if (arm.dataset, arm.label) == name)
+        return self.baseline if configuration.baseline and self.baseline else self.point(configuration.values)
 
     def _probe_space(self, maker: Arms) -> list[Arm]:
         space, method = self.spec.space, maker.method(self.spec.params)
@@ -151,7 +201,7 @@ class Plan:
     def _seeds_of_arms(self) -> Iterator[tuple[Arm, list[int], bool]]:
         """Each arm that may run, its seeds, and whether they may be tested."""
         spec = self.spec
-        fresh = spec.confirm.seeds if spec.confirm else []
+        fresh = spec.tested.seed_list if spec.tested else []
         one_cache = len({digest(arm.inputs.per_seed_cache()) for arm in self.probes}) == 1
         for arm in self.probes:
             if arm.inputs.per_seed_cache() is None:
@@ -160,10 +210,11 @@ class Plan:
             yield arm, spec.search.seeds, False
             if one_cache:  # otherwise the winner decides which cache the fresh seeds need
                 yield arm, fresh, True
-        if spec.compare:
-            yield from ((arm, spec.compare.seeds, True) for arm in self.arms)
-        if self.baseline:
-            yield self.baseline, fresh, True
+        for arm in [*self.arms, *filter(None, [self.baseline])]:
+            if not self.is_tuned(arm):
+                yield arm, fresh, True
+        for search in self.tuned.values():
+            yield from search.plan._seeds_of_arms()
 
     @functools.cached_property
     def stages(self) -> list[Stage]:
@@ -173,6 +224,10 @@ class Plan:
                 key: value for key, value in arm.settings.active().items() if STAGED in arm.settings.notes_on(key)
             }
             each_seed = arm.inputs.text_follows_seed() or arm.inputs.per_seed_cache() is not None
+            if self.spec.tested and self.spec.tested.is_auto and not arm.inputs.text_follows_seed():
+                # Most of an automatic list is never run, so a later seed fills its own cache.
+                later = self.spec.tested.seed_list[FIRST_SEEDS:]
+                seeds = [seed for seed in seeds if seed not in later]
             for seed in seeds if each_seed else seeds[:1]:
                 found[digest([arm.method.name, arm.method.version, staged, seed])] = Stage(arm, seed, test)
         return list(found.values())
@@ -199,15 +254,20 @@ class Plan:
         for stage in self.stages:
             stage.arm.inputs.check(stage.seed)
 
-    def notes(self) -> Iterator[str]:
-        if ignored := frozenset.intersection(*(arm.ignored for arm in self.probes or self.arms)):
-            yield f"{listing(sorted(ignored), 20)}: no effect on {self.main.method.name} with these settings"
+    def _search_notes(self) -> Iterator[str]:
         if self.spec.space and self._known_sign(self.objective.metric) is None:
             yield f"higher is assumed to be better for {self.objective.metric}: search.mode says which way it is"
         used = {key for arm in self.probes for key in arm.values}
         if inactive := [key for key in [*self.spec.space, *self.spec.never_active] if key not in used]:
             yield f"{listing(inactive)}: not searched, as no configuration meets the condition"
         yield from dict.fromkeys(note for arm in [*self.probes, *self.named_arms] for note in arm.inputs.notes())
+
+    def notes(self) -> Iterator[str]:
+        if ignored := frozenset.intersection(*(arm.ignored for arm in self.probes or self.arms)):
+            yield f"{listing(sorted(ignored), 20)}: no effect on {self.main.method.name} with these settings"
+        yield from self._search_notes()
+        for search in self.tuned.values():
+            yield from (f"{search.info.title}: {note}" for note in search.plan._search_notes())
         for _, findings in self.workspace.data.values():
             yield from findings.warnings[:5]
             if len(findings.warnings) > 5:

@@ -36,6 +36,7 @@ class Schedule:
                 if following is None:
                     return False
                 self.phase = following
+                self._pass_on_changes()
             elif assignment.job.is_met_by(record := self.sweep.store.record(assignment.job.id)):
                 self._tried_before.add(assignment.job.id)
                 self._tell_phase(assignment)

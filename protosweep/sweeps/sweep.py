@@ -10,7 +10,6 @@ from typing import Protocol
 from protosweep.errors import InputError, unknown
 from protosweep.reports.results import SweepResults
 from protosweep.reports.write import write_report
-from protosweep.search_spaces.space import size
 from protosweep.store.driver_log import logged_driver
 from protosweep.store.manifest import Manifest
 from protosweep.store.sweep_record import Configuration, Run, SweepRecord
@@ -21,6 +20,7 @@ from protosweep.sweeps.plan import Plan
 from protosweep.sweeps.results import results_of
 from protosweep.sweeps.schedule import Schedule
 from protosweep.sweeps.search import NewSampler
+from protosweep.sweeps.search_phase import SearchPhase
 from protosweep.system.progress import say
 from protosweep.trainables.core.signals import stop_on_signals
 
@@ -68,9 +68,7 @@ class Sweep:
             for key in list(self.record.configurations):
                 self.record.remove(key)
         self.record.save_manifest(replace(manifest, banks=sorted({job.path(self.plan.store).name for job in jobs})))
-        if self.spec.compare:
-            return phases.comparison(self.plan, self.record)
-        return phases.SearchPhase(self.plan, self.record, self.new_sampler)
+        return SearchPhase(self.plan, self.record, self.new_sampler)
 
     def retry(self, wanted: Sequence[str] = ()) -> tuple[SweepResults, int]:
         """Only the failed runs whose ids start with one of `wanted`, or all of them."""
@@ -115,7 +113,7 @@ class Sweep:
             identity=identity(plan, objective),
             folders=self.spec.folders,
             objective=objective,
-            trials=int(min(self.spec.trials, size(self.spec.space))),
+            searches=[search.info for search in plan.searches],
             headline=plan.headline,
             reports=plan.reports,
             tested_seeds=self.record.tested_seeds(),
@@ -128,6 +126,8 @@ class Sweep:
                 f"Warning: '{self.spec.name}' keeps the direction that it was started with ({objective.mode}), "
                 f"though {objective.metric} reads as {plan.objective.mode}. --restart searches the other way"
             )
+        looked = stored is not None and not changed and _adds_seeds_after_a_look(stored, manifest)
+        manifest = replace(manifest, sequential=looked or bool(self.spec.tested and self.spec.tested.is_auto))
         return manifest, restart or bool(changed)  # with no result yet, there is nothing to mix with
 
     def _runs_to_retry(self, wanted: Sequence[str]) -> list[Run]:
@@ -169,3 +169,11 @@ class Sweep:
         with stop_on_signals(workspace, signal.SIGINT, signal.SIGTERM), schedule.showing_progress():
             self.executor.run(schedule, Stop(workspace.stop_requested, self.deadline))
             workspace.pause_point()
+
+
+def _adds_seeds_after_a_look(stored: Manifest, now: Manifest) -> bool:
+    """Now or at any time before. A t test holds its level for one look only."""
+    if not now.tested_seeds or now.spec.tested is None:
+        return False
+    planned = stored.spec.tested.seed_list if stored.spec.tested else []
+    return stored.sequential or not set(now.spec.tested.seed_list) <= {*planned, *now.tested_seeds}

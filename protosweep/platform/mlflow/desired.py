@@ -100,13 +100,16 @@ def parent_run(configuration: Configuration, runs: list[Run], live: bool) -> Des
         state = "failed"
     else:
         state = "running" if live else "stopped"
+    status = STATUS.get(state, "KILLED")
+    if configuration.superseded or configuration.outside:
+        state = "outside the space" if configuration.outside else "superseded"
     settings = {key: value for key, value in configuration.params.items() if not str(value).startswith("/")}
     first_run = next(iter(configuration.runs.values()))
     return Desired(
         key=f"{configuration.key}/{digest([configuration.method, configuration.label, settings, first_run])}",
         name=f"{configuration.dataset} {configuration.label}".strip()[:200],
-        status=STATUS.get(state, "KILLED"),
+        status=status,
         params={**configuration.settings, "method": configuration.method},
-        tags={"state": "superseded" if configuration.superseded else "outside" if configuration.outside else state},
+        tags={"state": state},
         metrics=metrics,
     )

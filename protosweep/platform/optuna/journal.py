@@ -1,4 +1,4 @@
-"""A search as an Optuna journal, for Optuna's own tools. It is written from the store, and never read."""
+"""A sweep's searches as an Optuna journal, for Optuna's own tools. It is written from the store, and never read."""
 
 import statistics
 from contextlib import suppress
@@ -30,32 +30,34 @@ class Journal:
 
     def __init__(self, sweep: SweepRecord) -> None:
         self.sweep, self.path = sweep, sweep.folder / "optuna.journal"
-        self.study: optuna.Study | None = None
+        self.studies: dict[str, optuna.Study] = {}  # by the search's tag, while the sweep runs
         self.written: dict[str, Outcome] = {}  # by the configuration's key, in the order of the journal's trials
 
     def start(self) -> None:
-        if not self.sweep.spec.compare:
+        if self.sweep.manifest.searches:
             self._write_anew(running=True)
 
     def changed(self, configuration: Configuration) -> None:
-        if self.study is None or configuration.phase != "search":
+        if not self.studies or configuration.phase != "search":
             return
-        outcome = self._outcome(configuration)
+        outcome, study = self._outcome(configuration), self.studies[configuration.search]
         try:
             if configuration.key not in self.written:
-                self.study.add_trial(self._trial(configuration, outcome))
+                study.add_trial(self._trial(configuration, outcome))
                 self.written[configuration.key] = outcome
             elif self.written[configuration.key][0] == TrialState.RUNNING != outcome[0]:
-                self.study.tell(list(self.written).index(configuration.key), outcome[1], outcome[0])
+                number = self._keys_of(configuration.search).index(configuration.key)
+                study.tell(number, outcome[1], outcome[0])
                 self.written[configuration.key] = outcome
         except OSError:  # a full disk must not end the sweep from here
-            self.study = None
+            self.studies = {}
 
     def close(self) -> None:
-        if self.sweep.spec.compare:
-            return
-        if self.study is None or self.written != self._outcomes(running=False):
+        if self.sweep.manifest.searches and (not self.studies or self.written != self._outcomes(running=False)):
             self._write_anew(running=False)
+
+    def _keys_of(self, tag: str) -> list[str]:
+        return [key for key in self.written if self.sweep.configurations[key].search == tag]
 
     def _outcomes(self, running: bool) -> dict[str, Outcome]:
         """Before the runs start, a failed configuration is one that will be tried again."""
@@ -66,18 +68,21 @@ class Journal:
         return {key: outcome for key, outcome in found.items() if outcome[0] != TrialState.RUNNING}
 
     def _write_anew(self, running: bool) -> None:
-        sign, self.study = self.sweep.manifest.objective.sign, None
+        manifest, self.studies = self.sweep.manifest, {}
         self.written = self._outcomes(running)
+        direction = StudyDirection.MAXIMIZE if manifest.objective.sign > 0 else StudyDirection.MINIMIZE
+        names = {one.tag: f"{self.sweep.name}/{one.title}" if one.tag else self.sweep.name for one in manifest.searches}
         with suppress(OSError):
             with replacing(self.path) as temporary:
-                study = optuna.create_study(
-                    storage=_storage(str(temporary)),
-                    study_name=self.sweep.name,
-                    direction=StudyDirection.MAXIMIZE if sign > 0 else StudyDirection.MINIMIZE,
-                )
-                study.add_trials(self._trial(self.sweep.configurations[key], one) for key, one in self.written.items())
+                storage = _storage(str(temporary))
+                for tag, name in names.items():
+                    trials = [
+                        self._trial(self.sweep.configurations[key], self.written[key]) for key in self._keys_of(tag)
+                    ]
+                    optuna.create_study(storage=storage, study_name=name, direction=direction).add_trials(trials)
             if running:
-                self.study = optuna.load_study(study_name=self.sweep.name, storage=_storage(str(self.path)))
+                storage = _storage(str(self.path))
+                self.studies = {tag: optuna.load_study(study_name=name, storage=storage) for tag, name in names.items()}
 
     def _outcome(self, configuration: Configuration) -> Outcome:
         runs = self.sweep.runs(configuration)
@@ -91,11 +96,12 @@ class Journal:
         return TrialState.RUNNING, None
 
     def _trial(self, configuration: Configuration, outcome: Outcome) -> FrozenTrial:
+        space = next(search.space for search in self.sweep.manifest.searches if search.tag == configuration.search)
         return optuna.trial.create_trial(
             state=outcome[0],
             value=outcome[1],
             params={key: as_choice(value) for key, value in configuration.values.items()},
-            distributions={key: distribution(self.sweep.spec.space[key]) for key in configuration.values},
+            distributions={key: distribution(space[key]) for key in configuration.values},
             user_attrs={"configuration": configuration.label},
         )
 

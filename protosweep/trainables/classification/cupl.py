@@ -51,6 +51,7 @@ class CuPLInputs(ClassifyInputs):
 class CuPL(MeanPromptClassifier):
     Settings = CuPLSettings
     Inputs = CuPLInputs
+    ignores_seed = True
 
     def class_prompts(self) -> list[list[str]]:
         return self.known["lines"]

@@ -6,6 +6,7 @@ from protosweep.trainables.classification.settings import ClassifySettings
 
 class ClipEnsemble(MeanPromptClassifier):
     Settings = ClassifySettings
+    ignores_seed = True
 
     def class_prompts(self) -> list[list[str]]:
         from open_clip import OPENAI_IMAGENET_TEMPLATES

@@ -1,5 +1,6 @@
 """What every classification method adds to the report."""
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,10 +14,12 @@ from protosweep.trainables.vision.diagnostics import (
     Labelled,
     Stored,
     by_dataset,
+    kept_epoch_note,
     metric_grid,
     worst_labels,
 )
 
+# For sweeps of format 1, which do not record it.
 WITHOUT_RANDOMNESS = ("clip", "clip-ensemble", "cupl")
 
 
@@ -39,4 +42,5 @@ REPORTING = Reporting(
     sections={DIAGNOSTICS: _diagnostics},
     per_image={"test/accuracy": _accuracy},
     ignores_seed=lambda configuration: configuration.method in WITHOUT_RANDOMNESS,
+    notes=functools.partial(kept_epoch_note, measure="accuracy"),
 )

@@ -9,6 +9,7 @@ from protosweep.data.dataset import Dataset
 from protosweep.errors import InputError
 from protosweep.trainables.core.settings import COST, PROTOCOL, STAGED, When
 from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.vision.recipe import Recipe
 from protosweep.trainables.vision.settings import BackboneName, VisionSettings
 
 IF_VIEWS = When(lambda settings: settings.views > 1)
@@ -76,10 +77,10 @@ class ViewSettings(TemplateSettings):
     )
 
 
-class TrainingSettings(ClassifySettings):
+class TrainingSettings(Recipe, ClassifySettings):
     """For a classifier that is trained."""
 
     lr: float = Field(1e-3, gt=0, description="AdamW's learning rate.")
     weight_decay: float = Field(0.0, ge=0, description="AdamW's weight decay.")
-    epochs: int = Field(20, ge=1, description="The one with the best validation accuracy is kept.")
+    epochs: int = Field(20, ge=1, description="Passes over the training images.")
     batch_size: int = Field(64, ge=1, description="Images for each step.")

@@ -16,6 +16,7 @@ from protosweep.trainables.classification.inputs import ClassifyInputs
 from protosweep.trainables.classification.settings import ClassifySettings, TrainingSettings
 from protosweep.trainables.core.workspace import Workspace
 from protosweep.trainables.vision.checkpoints import load_training_state, training_state, under
+from protosweep.trainables.vision.recipe import Pace
 
 
 class TrainingInputs(ClassifyInputs):
@@ -33,13 +34,15 @@ class TrainingInputs(ClassifyInputs):
 class TrainedClassifier(Classifier):
     """A method gives `new_model`, and `losses` if cross-entropy is not all."""
 
-    select = "val/accuracy"
+    select: str | None = "val/accuracy"
     Settings: ClassVar[type[ClassifySettings]] = TrainingSettings
     Inputs = TrainingInputs
 
     def __init__(self, settings: Any, seed: int, workspace: Workspace, known: dict[str, Any] | None = None) -> None:
         super().__init__(settings, seed, workspace, known)
         self.epochs = settings.epochs
+        if settings.keep == "last":
+            self.select = None
         torch.manual_seed(derive_seed("init", seed))
         self.model = self.new_model().to(workspace.device)
         trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
@@ -58,6 +61,10 @@ class TrainedClassifier(Classifier):
         return self.model.eval()(features)
 
     @functools.cached_property
+    def pace(self) -> Pace:
+        return Pace(self.settings, self.optimiser, len(self.inputs.images("train")[0]))
+
+    @functools.cached_property
     def training_set(self) -> tuple[Tensor, Tensor]:
         paths, labels = self.inputs.images("train")
         return self.encoder.images(paths), torch.from_numpy(labels).to(self.workspace.device)
@@ -68,27 +75,34 @@ class TrainedClassifier(Classifier):
         batches = torch.randperm(len(labels), generator=generator).to(labels.device).split(self.settings.batch_size)
         sums: dict[str, Tensor] = {}
         self.model.train()
-        for batch in batches:
+        for position, batch in enumerate(batches):
             terms = self.losses(features[batch], labels[batch])
             self.optimiser.zero_grad()
             torch.stack(list(terms.values())).sum().backward()
-            self.optimiser.step()
+            with self.pace.step(epoch, position):
+                self.optimiser.step()
             sums = {name: sums.get(name, 0) + term.detach() for name, term in terms.items()}
         metrics = {f"train/{name}": float(total) / len(batches) for name, total in sums.items()}
         metrics["train/loss"] = sum(metrics.values())
         if not math.isfinite(metrics["train/loss"]):
             raise FloatingPointError(f"the loss is {metrics['train/loss']} in epoch {epoch + 1}")
-        return metrics | self.evaluate("val")
+        with self.pace.averaged():
+            return metrics | self.evaluate("val")
 
-    def weights(self) -> dict[str, Tensor]:
+    def _model_state(self) -> dict[str, Tensor]:
         return {f"model.{name}": value for name, value in self.model.state_dict().items()}
 
+    def weights(self) -> dict[str, Tensor]:
+        with self.pace.averaged():
+            return self._model_state()
+
     def state_dict(self) -> dict[str, Tensor]:
-        return self.weights() | training_state(self.optimiser, self.workspace.device)
+        return self._model_state() | training_state(self.optimiser, self.workspace.device) | self.pace.state()
 
     def load_state_dict(self, state: Arrays) -> None:
         """Takes a whole checkpoint, or `weights` alone."""
         tensors = {name: torch.tensor(value) for name, value in state.items()}
         self.model.load_state_dict(under("model.", tensors))
         if "random/cpu" in tensors:
+            self.pace.load(tensors)  # first, while the optimiser has the rate that it started with
             load_training_state(self.optimiser, self.workspace.device, tensors)

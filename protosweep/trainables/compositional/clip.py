@@ -5,3 +5,5 @@ from protosweep.trainables.compositional.method import CompositionalMethod
 
 class ZeroShot(CompositionalMethod):
     """It learns nothing, so the plain model and the evaluation are all of it."""
+
+    ignores_seed = True

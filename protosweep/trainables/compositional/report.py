@@ -11,9 +11,9 @@ import numpy as np
 from protosweep.numerics.curve import Leaders, curve
 from protosweep.reports import figures, stats
 from protosweep.reports.document import Figure, Grid, Part
+from protosweep.reports.numbers import number
 from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
-from protosweep.reports.sigma import number
 from protosweep.reports.write import TABLE_SECTION
 from protosweep.system.files import Arrays
 from protosweep.trainables.vision.diagnostics import (
@@ -21,6 +21,7 @@ from protosweep.trainables.vision.diagnostics import (
     Labelled,
     Stored,
     by_dataset,
+    kept_epoch_note,
     metric_grid,
     worst_labels,
 )
@@ -122,4 +123,5 @@ def variance_parts(results: SweepResults) -> Iterator[Part]:
 REPORTING = Reporting(
     sections={TABLE_SECTION: _all_figures, "Sources of variance": variance_parts, DIAGNOSTICS: _diagnostics},
     signs=dict.fromkeys(FIGURES, 1),
+    notes=functools.partial(kept_epoch_note, measure="closed/auc"),
 )

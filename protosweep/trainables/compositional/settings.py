@@ -8,6 +8,7 @@ from protosweep.data.dataset import as_text
 from protosweep.system.files import derive_seed
 from protosweep.trainables.core.places import Places
 from protosweep.trainables.core.settings import EXECUTION, PROTOCOL, STAGED, Content, When
+from protosweep.trainables.vision.recipe import Recipe
 from protosweep.trainables.vision.settings import VisionSettings
 
 Stream = Literal["init", "order", "prototypes", "text"]
@@ -33,12 +34,12 @@ class CompositionalSettings(VisionSettings):
         return self.model_copy(update={"precision": "auto"}) if self.precision == "fp32" else None
 
 
-class TrainingSettings(CompositionalSettings):
+class TrainingSettings(Recipe, CompositionalSettings):
     """What the trainer needs."""
 
     lr: float = Field(1e-4, gt=0, description="Adam's learning rate.")
     weight_decay: float = Field(5e-5, ge=0, description="Adam's weight decay.")
-    epochs: int = Field(15, ge=1, description="The one with the best validation AUC is kept.")
+    epochs: int = Field(15, ge=1, description="Passes over the training images.")
     batch_size: int = Field(64, ge=1, description="Images a step.")
     vary: Annotated[tuple[Stream, ...], STAGED] = Field(
         ("init", "order", "prototypes"), description="The random streams that follow the seed. `text` is a fourth."

@@ -16,12 +16,13 @@ from protosweep.trainables.compositional.method import CompositionalMethod
 from protosweep.trainables.compositional.settings import CompositionalSettings, TrainingSettings
 from protosweep.trainables.core.workspace import Workspace
 from protosweep.trainables.vision.checkpoints import load_training_state, training_state, under
+from protosweep.trainables.vision.recipe import Pace
 
 
 class TrainedMethod(CompositionalMethod):
     """A method gives its `Settings` and its `Model`, and a `Learner` if it has losses or updates of its own."""
 
-    select = "val/closed/auc"
+    select: str | None = "val/closed/auc"
     Settings: ClassVar[type[CompositionalSettings]] = TrainingSettings
     Learner: ClassVar[type[learner.Learner]] = learner.Learner
 
@@ -31,6 +32,9 @@ class TrainedMethod(CompositionalMethod):
         self.epochs = settings.epochs
         self.seen = self.dataset.pair_numbers("train")
         self.learner = self.new_learner()
+        self.pace = Pace(settings, self.learner.optimiser, len(self.dataset.by_split["train"]))
+        if self.pace.recipe.keep == "last":
+            self.select = None
         self.step = 0
         self.sums: dict[str, Tensor] = {}
         torch.manual_seed(settings.stream("order", seed))  # dropout
@@ -48,7 +52,9 @@ class TrainedMethod(CompositionalMethod):
         self.model.train()
         for batch in self.batches.epoch(epoch, self.step):
             self.workspace.pause_point()
-            for name, term in self.learner.step(batch).items():
+            with self.pace.step(epoch, self.step):
+                terms = self.learner.step(batch)
+            for name, term in terms.items():
                 self.sums[name] = self.sums.get(name, 0) + term
             self.step += 1
         metrics = {f"train/{name}": float(total) / self.step for name, total in sorted(self.sums.items())}
@@ -57,13 +63,18 @@ class TrainedMethod(CompositionalMethod):
             raise FloatingPointError(f"the loss is {metrics['train/loss']} in epoch {epoch + 1}")
         metrics |= {f"train/{name}": value for name, value in self.learner.epoch_metrics().items()}
         self.step, self.sums = 0, {}
-        with torch.no_grad():
+        with torch.no_grad(), self.pace.averaged():
             leaders = closed_world(self.scorer("val"), Candidates.of(self.dataset, "val"))
         figures = curve_metrics(leaders, self.settings.curve == "exact")
         return metrics | {f"val/closed/{name}": value for name, value in figures.items()}
 
+    def weights(self) -> dict[str, Tensor]:
+        with self.pace.averaged():
+            return super().weights()
+
     def state_dict(self) -> dict[str, Tensor]:
         state = self.modules.state_dict() | training_state(self.learner.optimiser, self.workspace.device)
+        state |= self.pace.state()
         return state | {"step": torch.tensor(self.step)} | {f"sums/{name}": total for name, total in self.sums.items()}
 
     def load_state_dict(self, state: Arrays) -> None:
@@ -73,5 +84,6 @@ class TrainedMethod(CompositionalMethod):
             return
         tensors = {name: torch.tensor(value) for name, value in state.items()}
         self.step = int(tensors["step"])
+        self.pace.load(tensors)
         self.sums = {name: total.to(self.workspace.device) for name, total in under("sums/", tensors).items()}
         load_training_state(self.learner.optimiser, self.workspace.device, tensors)

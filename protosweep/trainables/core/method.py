@@ -41,6 +41,11 @@ class Method:
     def takes_any_key(self) -> bool:
         return self.schema is FreeSettings
 
+    @property
+    def ignores_seed(self) -> bool:
+        """It is not inherited, as a subclass may add randomness."""
+        return getattr(self.code, "__dict__", {}).get("ignores_seed") is True
+
     def declared(self, name: str, default: Any) -> Any:
         """One of the optional declarations that `Trainable` lists. The first release had them on the settings."""
         on_settings: dict[str, Any] = getattr(self.schema, "declarations", dict)()

@@ -16,6 +16,7 @@ class Trainable(Protocol):
     - `version`, which enters a run's id; `uses_gpu`, to get a GPU where there is one;
     - `metrics` and `headline`, names without their split: those that can be searched, and those of the σ table;
     - `reports`, each the 'module:NAME' of a `reports.reporting.Reporting`;
+    - `ignores_seed`, true if every seed gives the same result, so that `seeds: auto` runs it once;
     - `select`, the metric whose highest value picks the epoch (else the last is kept).
 
     Optional, on the object: `weights()`, the part of the state that evaluation needs; `about()`, JSON kept with

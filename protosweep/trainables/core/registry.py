@@ -34,8 +34,8 @@ METHODS = [
     ("tpt", "classes", "protosweep.trainables.classification.tpt:TPT"),
     ("c-tpt", "classes", "protosweep.trainables.classification.tpt:CTPT"),
 ]
-# Any sweep may name a table of published figures.
-COMMON_REPORTS = ["protosweep.trainables.vision.published:REPORTING"]
+# Any sweep may have a search, or name a table of published figures.
+COMMON_REPORTS = ["protosweep.platform.optuna.importance:REPORTING", "protosweep.trainables.vision.published:REPORTING"]
 # Format 1 recorded none, and each of these passes over the runs of other methods.
 FORMAT_1_REPORTS = [
     "protosweep.trainables.compositional.report:REPORTING",

@@ -49,6 +49,7 @@ class ScriptRun:
 
     def proceed(self) -> Generator[None, None, None]:
         """Yields several times a second. Closing it ends the script, with all that it started."""
+        self.script.drop_stale_bytecode()
         with ExitStack() as exits:
             folder = self._working_folder(exits)
             arguments = self._arguments(folder)

@@ -38,7 +38,7 @@ class View:
                     if entry.is_dir():
                         own.mkdir(exist_ok=True)
                 elif entry in self.copies:
-                    shutil.copy(entry, own)
+                    shutil.copy2(entry, own)
                 elif entry in inner or entry == self.project or deep:
                     self.fill(entry, own)
                 elif entry != self.home and not os.path.lexists(own):

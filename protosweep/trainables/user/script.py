@@ -2,12 +2,14 @@
 
 import ast
 import functools
+import glob
 import itertools
 import os
 import re
 import shutil
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -122,6 +124,14 @@ class Script:
         files = {*self.sources, *named, *filter(None, [self.config])}
         contents = {os.path.relpath(path, self.folder): store.content_digest(path) for path in files}
         return digest([self.arguments, self.patterns, contents])
+
+    def drop_stale_bytecode(self) -> None:
+        """Python checks bytecode by size and whole seconds, so it can outlive a quick edit."""
+        for source in self.sources:
+            for compiled in (source.parent / "__pycache__").glob(f"{glob.escape(source.stem)}.*.pyc"):
+                with suppress(OSError):  # another run was first, or the folder is read-only
+                    if compiled.stat().st_mtime_ns <= source.stat().st_ctime_ns:
+                        compiled.unlink()
 
     def mentions(self, word: str) -> bool:
         texts = [*self.arguments, *(path.read_text(errors="replace") for path in self.sources)]

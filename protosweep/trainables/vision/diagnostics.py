@@ -10,6 +10,7 @@ import numpy as np
 from protosweep.reports import stats
 from protosweep.reports.document import Figure, Grid, Part
 from protosweep.reports.formats import mean_and_sd
+from protosweep.reports.numbers import number
 from protosweep.reports.results import SweepResults
 from protosweep.store.sweep_record import Configuration
 from protosweep.system.files import Arrays, read_arrays
@@ -85,3 +86,22 @@ def worst_labels(arms: list[Stored], labelled: Callable[[Stored], list[Labelled]
     worst = sorted(rates, key=lambda name: -np.mean(rates[name]))[:WORST]
     rows = [[name, *(f"{rate:.0%}" for rate in rates[name])] for name in worst]
     yield Grid("The highest test error rates (closed world, no bias)", ["label", *(arm.label for arm in arms)], rows)
+
+
+def kept_epoch_note(results: SweepResults, measure: str) -> Iterator[str]:
+    """Says when the `measure` on validation jumps between epochs by much of its spread between seeds on the test."""
+    for configuration in results.complete(results.final):
+        records = [run.record for run in results.runs(configuration) if run.record]
+        kept, tested = {record.best_epoch or 0 for record in records}, results.values(configuration, f"test/{measure}")
+        if configuration.params.get("keep", "best") != "best" or len(kept) < 2 or len(tested) < 3:
+            continue
+        curves = np.array([[row.get(f"val/{measure}", np.nan) for row in record.history] for record in records])
+        steps = np.diff(curves[:, curves.shape[1] // 2 - 1 :], axis=1)
+        jump, spread = float(np.sqrt(steps.var(0, ddof=1).mean() / 2)), float(np.std(tested, ddof=1))
+        if jump > spread / 2 > 0:
+            yield (
+                f"Much of the spread comes from which epoch was kept. For {configuration.label}, val/{measure} jumps "
+                f"by about {number(jump)} between epochs, beside an sd of {number(spread)}, and the seeds kept epochs "
+                f"{min(kept) + 1} to {max(kept) + 1}. Set 'schedule: cosine' and 'keep: last'."
+            )
+            return

@@ -8,15 +8,16 @@ from typing import Any
 import yaml
 
 from protosweep.reports import stats
+from protosweep.reports.comparison import Test, correct
 from protosweep.reports.document import Grid, Part
 from protosweep.reports.formats import mean_and_sd
+from protosweep.reports.numbers import interval_text, number, p_value
 from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
-from protosweep.reports.sigma import Test, correct, number, p_value
 from protosweep.search_spaces import FOLDER
 from protosweep.store.sweep_record import Configuration
 
-RULING = {"better": "holds", "worse": "contradicted", "not distinguishable": "not shown", "untested": "untested"}
+RULING = {"better": "holds", "worse": "contradicted", "untested": "untested"}
 
 
 @functools.cache
@@ -92,36 +93,53 @@ def published_parts(results: SweepResults) -> Iterator[Part]:
     yield from table.get("notes", [])
 
 
+def _claimed_gain(table: dict[str, Any], dataset: str, arm: str, other: str, metric: str) -> float | None:
+    """None where the paper gives no figures for both arms."""
+    quoted = table["figures"][dataset]
+    if metric not in table["metrics"] or arm not in quoted or other not in quoted:
+        return None
+    one, two = (quoted[label][table["metrics"].index(metric)] for label in (arm, other))
+    return None if one is None or two is None else one - two
+
+
+def ruling(test: Test, sign: int, claimed: float | None) -> str:
+    if claimed is not None and test.bounds and test.p_holm is not None:
+        largest = max(sign * end for end in [*test.bounds, *(test.image_interval or ())])
+        if sign * claimed > largest:
+            return "ruled out here"
+    return RULING.get(test.outcome(sign), "not shown")
+
+
 def _claims(results: SweepResults, table: dict[str, Any]) -> Iterator[Part]:
     claims = table.get("claims", [])
-    cells = {
-        (cell.dataset, cell.metric, cell.method): cell for cell in results.cells(list({claim[3] for claim in claims}))
-    }
+    found = results.cells(list(dict.fromkeys(claim[3] for claim in claims)))
+    cells = {(cell.dataset, cell.metric, cell.method): cell for cell in found if cell.complete}
     tested = [
-        (claim, dataset, Test.of(cells[dataset, claim[3], claim[1]], cells[dataset, claim[3], claim[2]]))
+        (claim, dataset, Test.of(cells[dataset, claim[3], claim[1]], cells[dataset, claim[3], claim[2]], results.rule))
         for claim in claims
         for dataset in dict.fromkeys(key[0] for key in cells)
-        if all((dataset, claim[3], arm) in cells and cells[dataset, claim[3], arm].complete for arm in claim[1:3])
+        if all((dataset, claim[3], arm) in cells for arm in claim[1:3])
     ]
     correct([test for _, _, test in tested])
-    rows = [
-        [
-            f"{text} ({dataset})" if dataset else text,
-            RULING[test.outcome(results.directions.sign(metric))],
-            f"{arm} − {other}, {metric}",
-            number(test.difference.delta, signed=True),
-            p_value(test.p_holm),
-        ]
-        for (text, arm, other, metric), dataset, test in tested
-    ]
-    rows += [[claim[0], "not run", "", "", ""] for claim in claims if all(claim is not one for one, _, _ in tested)]
-    if rows:
-        yield Grid(
-            "The paper's claims, under the settings used here",
-            ["claim", "verdict", "test", "Δ", "Holm p"],
-            rows,
-            {(r, 1) for r in range(len(rows))},
+    rows = []
+    for (text, arm, other, metric), dataset, test in tested:
+        counterpart = _counterpart([one for one in results.final if one.dataset == dataset], table)
+        claimed = _claimed_gain(table, counterpart, arm, other, metric)
+        rows.append(
+            [
+                f"{text} ({dataset})" if dataset else text,
+                ruling(test, results.directions.sign(metric), claimed),
+                f"{arm} − {other}, {metric}",
+                number(claimed, signed=True),
+                number(test.difference.delta, signed=True),
+                interval_text(test.bounds),
+                p_value(test.p_holm),
+            ]
         )
+    rows += [[claim[0], "not run", *[""] * 5] for claim in claims if all(claim is not one for one, _, _ in tested)]
+    if rows:
+        header = ["claim", "verdict", "test", "claimed Δ", "Δ", "corrected interval", "Holm p"]
+        yield Grid("The paper's claims, under the settings used here", header, rows, {(r, 1) for r in range(len(rows))})
 
 
 REPORTING = Reporting(sections={"Published against measured": published_parts})

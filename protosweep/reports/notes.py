@@ -1,0 +1,174 @@
+"""What a reader of a sweep's table must be told."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Iterator
+
+from protosweep.errors import listing
+from protosweep.reports import stats
+from protosweep.reports.numbers import number
+from protosweep.reports.runs import SweepRuns
+from protosweep.reports.sigma import OVERALL, SigmaTable
+from protosweep.spec.metric_names import split_of
+from protosweep.store.manifest import SearchInfo
+from protosweep.store.sweep_record import Configuration, Run
+from protosweep.system.progress import duration
+
+
+def of_sweep(results: SweepRuns) -> Iterator[str]:
+    for notes in (_caveats, _direction, _winners, _budgets, _counts, _dead_knobs, _ignored_seeds):
+        yield from notes(results)
+    for reporting in results.reportings:
+        yield from reporting.notes(results)
+
+
+def on_seeds(results: SweepRuns, table: SigmaTable) -> Iterator[str]:
+    tested = results.sweep.spec.tested
+    undecided = [row for row in table.rows if row.outcome == "not distinguishable" and row.cell.dataset != OVERALL]
+    if tested is None or not results.finished:
+        return
+    if tested.is_auto:
+        if any(len(configuration.runs) >= tested.max_seeds for configuration in results.final) and undecided:
+            yield f"No answer within {tested.max_seeds} seeds: raise max_seeds, and the same command goes on."
+    elif table.rule.sequential:
+        yield "Seeds were added after a table of this sweep had been shown, so its test is now the anytime-valid one."
+    elif undecided:
+        yield "'seeds: auto' with a 'margin' adds seeds until there is an answer, with a test that allows that."
+
+
+def _name(configuration: Configuration) -> str:
+    return f"{configuration.dataset} {configuration.label}".strip()
+
+
+def _caveats(results: SweepRuns) -> Iterator[str]:
+    shown = results.final or results.searched
+    marked: dict[str, dict[str, None]] = {}
+    for configuration in shown:
+        for run in results.runs(configuration):
+            for mark in run.record.marks if run.record else ():
+                marked.setdefault(mark, {})[_name(configuration)] = None
+    for mark, arms in marked.items():
+        only = f" ({listing(arms)})" if len(arms) < len(results.final) else ""
+        yield f"{mark[0].upper()}{mark[1:]}{only}."
+
+
+def _direction(results: SweepRuns) -> Iterator[str]:
+    if results.searched and results.directions.sign(results.metric) != results.sign:
+        yield (
+            f"The search kept the direction that it was started with ({results.sweep.manifest.objective.mode}), and "
+            f"{results.metric} is better the other way. So its winner is the worst: run the sweep with --restart."
+        )
+
+
+def _winners(results: SweepRuns) -> Iterator[str]:
+    for search in results.sweep.manifest.searches:
+        tried = results.tried_in(search)
+        ranked = results.best_first(tried)
+        if not ranked and search.tag and results.final:
+            yield f"{search.title} is left out: no configuration of its search has all its seeds."
+        if not ranked or len(tried) < 2:
+            continue
+        if results.final:
+            yield _winner(results, search, ranked[0]) + _ties(results, ranked)
+        else:
+            yield (
+                f"These are the search's own validation scores, so the best ({ranked[0].label}) is flattered by "
+                f"selection.{_ties(results, ranked)} Add 'confirm' for a fair figure."
+            )
+    if earlier := sum(configuration.superseded for configuration in results.sweep.configurations.values()):
+        yield f"The test split was also scored for {earlier} earlier winner(s) of this sweep."
+
+
+def _tested_winner(results: SweepRuns, search: SearchInfo) -> Configuration | None:
+    own = [one for one in results.final if one.search == search.tag and (search.tag or not one.baseline)]
+    return own[0] if own else None
+
+
+def _winner(results: SweepRuns, search: SearchInfo, best: Configuration) -> str:
+    tested = _tested_winner(results, search)
+    if tested and tested.values != best.values:
+        return (
+            f"The confirmed winner has since been overtaken by {best.label}: run the sweep again to confirm that one."
+        )
+    note = f"The winner{f' on {search.dataset}' if search.dataset else ''} is {best.label}."
+    if tested and (fresh := results.values(tested, results.metric)):
+        before, after = number(results.score(best)), number(statistics.fmean(fresh))
+        note += f" Its {results.metric} was {before} in the search, and {after} on fresh seeds."
+    return note
+
+
+def _ties(results: SweepRuns, ranked: list[Configuration]) -> str:
+    gap = stats.least_clear_gap([results.values(configuration, results.metric) for configuration in ranked])
+    best = results.score(ranked[0])
+    tied = [one for one in ranked[1:] if abs(results.score(one) - best) <= gap + stats.ROUNDING * abs(best)]
+    return f" It is tied with {len(tied)} other(s), which the search's seeds cannot tell from it." if tied else ""
+
+
+def _budgets(results: SweepRuns) -> Iterator[str]:
+    budgets, tuned = {}, []
+    for search in results.sweep.manifest.searches:
+        tried, tested = results.tried_in(search), _tested_winner(results, search)
+        if len(tried) > 1 and tested:
+            tuned.append(tested)
+            is_whole = len(tried) >= search.size
+            budgets[
+                f"{search.title} was tuned over {len(tried)} configurations ({duration(results.seconds(tried))})"
+            ] = math.inf if is_whole else len(tried)
+    untuned = dict.fromkeys("the baseline" if one.baseline else one.label for one in results.final if one not in tuned)
+    if budgets and len(results.final) > 1:
+        # A space that was tried whole needs no more.
+        is_equal = not untuned and len(set(budgets.values()) - {math.inf}) <= 1
+        rest = f", and {listing(untuned)} was not tuned" if untuned else ""
+        yield f"{'Equal' if is_equal else 'Unequal'} budgets: {listing(budgets)}{rest}."
+
+
+def _counts(results: SweepRuns) -> Iterator[str]:
+    sweep, counts = results.sweep, Counter(run.state for run in results.all_runs)
+    yield f"Runs: {counts['done']} done, {counts['failed']} failed, {counts['pruned']} pruned."
+    if incomplete := [one.label for one in results.final if one not in results.complete(results.final)]:
+        yield f"{'Incomplete' if sweep.manifest.sequential else 'Left out as incomplete'}: {listing(incomplete)}."
+    if outside := sum(configuration.outside for configuration in sweep.configurations.values()):
+        yield f"Left out: {outside} earlier configuration(s) that lie outside the present space."
+    shown = {int(seed) for configuration in results.final for seed in configuration.runs}
+    if dropped := [seed for seed in sweep.manifest.tested_seeds if seed not in shown]:
+        yield f"{len(dropped)} seed(s) were dropped after their test results were seen: {listing(dropped)}."
+    if not results.finished:
+        yield "The sweep is not finished."
+
+
+def _dead_knobs(results: SweepRuns) -> Iterator[str]:
+    """Settings whose change alone never changed one bit of a result."""
+    diagnostics = tuple(start for reporting in results.reportings for start in reporting.diagnostics)
+
+    def outcome(configuration: Configuration) -> str:
+        metrics = [run.metrics.items() for run in results.runs(configuration)]
+        return repr([sorted(item for item in own if not item[0].startswith(diagnostics)) for own in metrics])
+
+    configurations = results.complete(results.searched) or results.complete(results.final)
+    for key in dict.fromkeys(key for configuration in configurations for key in configuration.values):
+        groups: dict[str, list[Configuration]] = {}
+        for one in configurations:
+            if key in one.values:
+                rest = sorted((name, str(value)) for name, value in one.values.items() if name != key)
+                groups.setdefault(repr([one.dataset, one.method, one.search, rest]), []).append(one)
+        compared = [group for group in groups.values() if len(group) > 1]
+        if compared and all(len(set(map(outcome, group))) == 1 for group in compared):
+            yield f"'{key}' is a dead knob here: changing it left the results bit-identical."
+
+
+def _ignored_seeds(results: SweepRuns) -> Iterator[str]:
+    def figures(run: Run) -> str:
+        rows = [run.metrics, *(run.record.history if run.record else [])]
+        return repr([[item for item in row.items() if split_of(item[0])] for row in rows])
+
+    seeded, alike = [], []
+    for configuration in results.complete(results.final or results.searched):
+        runs = results.runs(configuration)
+        if len(runs) > 1 and not results.ignores_seed(configuration) and any(map(split_of, runs[0].metrics)):
+            seeded.append(configuration)
+            if len(set(map(figures, runs))) == 1:
+                alike.append(configuration)
+    if alike and (results.final or alike == seeded):
+        labels = listing(map(_name, alike)) if results.final else "each configuration"
+        yield f"Every seed gave identical results for {labels}: it may ignore its seed, and then its sd means nothing."

@@ -1,0 +1,96 @@
+"""A sweep's runs, read once."""
+
+import functools
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+
+from protosweep.reports.reporting import Reporting
+from protosweep.spec.metric_names import LOWER, Directions, is_sealed, split_of
+from protosweep.store.manifest import Manifest, SearchInfo
+from protosweep.store.sweep_record import Configuration, Run, SweepRecord, is_complete
+
+
+class SweepRuns:
+    """`searched` are the configurations of all its searches, and `final` those that were scored on the test split."""
+
+    def __init__(self, sweep: SweepRecord, reportings: Sequence[Reporting] = ()) -> None:
+        self.sweep, self.reportings = sweep, reportings
+        self.metric, self.sign = sweep.manifest.objective.metric, sweep.manifest.objective.sign
+        self.searched, self.final = sweep.phase("search"), sweep.phase("confirm", "compare")
+        self._runs = {one.key: sweep.runs(one) for one in self.searched + self.final}
+        self.all_runs = [run for runs in self._runs.values() for run in runs]
+
+    @functools.cached_property
+    def directions(self) -> Directions:
+        signs = {name: sign for reporting in self.reportings for name, sign in reporting.signs.items()}
+        signs |= dict.fromkeys(self.sweep.spec.minimize, LOWER)
+        if self.sweep.spec.search.mode:
+            signs[self.metric] = self.sign
+        return Directions(signs)
+
+    def runs(self, configuration: Configuration) -> list[Run]:
+        return self._runs[configuration.key]
+
+    def complete(self, configurations: list[Configuration]) -> list[Configuration]:
+        return [one for one in configurations if is_complete(one, self.runs(one))]
+
+    def values(self, configuration: Configuration, metric: str) -> list[float]:
+        """Every seed's value, or nothing if one lacks it."""
+        found = [run.metrics[metric] for run in self.runs(configuration) if metric in run.metrics]
+        return found if len(found) == len(configuration.runs) else []
+
+    def score(self, configuration: Configuration) -> float:
+        return statistics.fmean(self.values(configuration, self.metric))
+
+    def tried_in(self, search: SearchInfo) -> list[Configuration]:
+        return [one for one in self.searched if one.search == search.tag]
+
+    def best_first(self, configurations: list[Configuration]) -> list[Configuration]:
+        return sorted(self.complete(configurations), key=lambda one: -self.sign * self.score(one))
+
+    @functools.cached_property
+    def ranked(self) -> list[Configuration]:
+        """The complete configurations of the spec's own space, best first."""
+        return self.best_first([one for one in self.searched if not one.search])
+
+    def seconds(self, configurations: list[Configuration]) -> float:
+        return sum(run.record.seconds for one in configurations for run in self.runs(one) if run.record)
+
+    def ignores_seed(self, configuration: Configuration) -> bool:
+        return configuration.ignores_seed or any(reporting.ignores_seed(configuration) for reporting in self.reportings)
+
+    @functools.cached_property
+    def finished(self) -> bool:
+        return self.has_run_all
+
+    @functools.cached_property
+    def has_run_all(self) -> bool:
+        """Whether every run that is planned so far has ended well."""
+        manifest = self.sweep.manifest
+        proposed = all(len(self.tried_in(search)) >= search.trials for search in manifest.searches)
+        tested = manifest.spec.tested is None or bool(self.final)
+        waiting = any(len(self.runs(one)) < len(one.runs) for one in self.searched + self.final)
+        ended = all(run.state in ("done", "pruned") for run in self.all_runs)
+        return proposed and tested and ended and not waiting
+
+    @functools.cached_property
+    def metrics(self) -> list[str]:
+        if not self.final:
+            return [self.metric]
+        runs = [run for configuration in self.final for run in self.runs(configuration)]
+        return table_metrics(self.sweep.manifest, [name for run in runs for name in with_undefined(run)])
+
+
+def table_metrics(manifest: Manifest, reported: Iterable[str]) -> list[str]:
+    """What arms are compared on, of the metrics that their runs reported."""
+    names = list(dict.fromkeys(reported))
+    headline = [name for short in manifest.headline if (name := f"test/{short}") in names]
+    validation = [name for name in names if split_of(name) == "val"]
+    return manifest.spec.metrics or headline or [name for name in names if is_sealed(name)] or validation or names
+
+
+def with_undefined(run: Run) -> dict[str, float]:
+    """A run's metrics, with NaN for those that it gave and that are not finite."""
+    undefined = run.record.not_finite if run.record else []
+    return run.metrics | {name: math.nan for name in undefined if name not in run.metrics}
