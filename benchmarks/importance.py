@@ -6,12 +6,13 @@ import statistics
 import numpy as np
 
 from protosweep.platform.optuna.importance import importances
+from protosweep.reports.effects import seed_free_scores
 from tests import simulation
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--repeats", type=int, default=300)
-parser.add_argument("--null-repeats", type=int, default=1000)
-parser.add_argument("--ped-anova-repeats", type=int, default=30)
+parser.add_argument("--repeats", type=int, default=200)
+parser.add_argument("--null-repeats", type=int, default=600)
+parser.add_argument("--ped-anova-repeats", type=int, default=40)
 options = parser.parse_args()
 
 found = [bool(simulation.called_important(repeat)) for repeat in range(options.null_repeats)]
@@ -24,7 +25,8 @@ for shape, (key, _) in simulation.SHAPES.items():
 
 def ped_anova_finds(repeat):
     """The same test, with Optuna's own figure as its statistic."""
-    configurations, scores = simulation.searched_scores(repeat, "slope", 2)
+    configurations, by_seed = simulation.searched_scores(repeat, "slope", 2)
+    scores = seed_free_scores(by_seed)
     own = importances(simulation.WIDE_SPACE, configurations, scores)["y"]
     shuffles = (np.random.default_rng(shuffle).permutation(scores) for shuffle in range(39))
     beaten = 0

@@ -79,8 +79,11 @@ def ray_home(private_ray, mirrored):
 
 
 @pytest.fixture
-def in_process(monkeypatch):
-    """Sweeps run in this process, with no Ray. MLflow hears of them only from `sync`."""
+def in_process(monkeypatch, request):
+    """Sweeps run in this process, with no Ray. MLflow hears of them only from `sync`.
+
+    In quick tests a figure is painted and not rendered, which would take most of their time.
+    """
     from protosweep.platform.optuna.journal import Journal
     from protosweep.platform.optuna.sampler import OptunaSampler
     from protosweep.sweeps.executor import InProcessExecutor
@@ -90,6 +93,8 @@ def in_process(monkeypatch):
         return Sweep(plan, InProcessExecutor(plan), OptunaSampler, [Journal])
 
     monkeypatch.setattr("protosweep.platform.driver.driver_for", driver_for)
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _figure, out, **_: out.write("<svg/>"))
 
 
 @pytest.fixture(scope="session")

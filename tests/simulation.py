@@ -13,7 +13,7 @@ from protosweep.reports.sigma import sigma_table, tested_rows
 from protosweep.reports.stopping import next_counts
 from protosweep.search_spaces.space import Range
 from protosweep.spec.metric_names import Directions
-from protosweep.spec.models import FIRST_SEEDS
+from protosweep.spec.tested import FIRST_SEEDS
 from protosweep.sweeps.search import Search
 from protosweep.trainables.core.job import Floor
 
@@ -117,8 +117,12 @@ def searched_scores(repeat, shape="slope", size=0.0, trials=30, **options):
     draw = random.Random(f"importance {repeat}")
     search = Search(WIDE_SPACE, spec.Search(sampler_seed=repeat, **options), trials, OptunaSampler)
     drive(search, lambda values, _seed: [size * SHAPES[shape][1](values) + draw.gauss(0, 1)])
-    return [trial.values for trial in search.trials], effects.seed_free_scores([one.scores for one in search.trials])
+    return [trial.values for trial in search.trials], [trial.scores for trial in search.trials]
 
 
 def called_important(*arguments, **options):
-    return {key for key, chance in effects.chances(*searched_scores(*arguments, **options)).items() if chance < 0.05}
+    return {
+        key
+        for key, chance in effects.chances(WIDE_SPACE, *searched_scores(*arguments, **options)).items()
+        if chance < 0.05
+    }

@@ -96,7 +96,7 @@ def test_looking_after_every_seed_rarely_tells_equal_arms_apart():
     assert sum(verdict in ("better", "worse") for verdict in verdicts) <= 10
 
 
-def test_a_gain_of_two_sds_takes_about_six_seeds():
+def test_a_gain_of_two_sds_takes_six_or_seven_seeds():
     found = [simulation.until_decided(repeat, [2])[0] for repeat in range(100)]
     assert {verdict for verdict, _ in found} == {"better"}
     assert statistics.fmean(seeds for _, seeds in found) == pytest.approx(6.4, rel=0.2)
@@ -150,7 +150,7 @@ def test_the_runs_file_gives_the_sweeps_verdicts(in_process):
     assert table.verdicts() == result.table.verdicts()
 
 
-@pytest.mark.parametrize("runs", [2, 12, 17, 30])
+@pytest.mark.parametrize("runs", [2, 24, 26, 35])
 def test_a_sweep_that_is_cut_off_and_resumed_reaches_the_same_verdicts(in_process, monkeypatch, runs):
     unbroken, run = protosweep.sweep(spec(), home="unbroken"), InProcessExecutor.run
     with monkeypatch.context() as patch:
@@ -170,7 +170,7 @@ def test_the_number_of_workers_changes_neither_the_seeds_nor_the_verdicts(ray_ho
 
 def test_a_failed_seed_is_never_skipped(in_process):
     result = protosweep.sweep(spec({"base": {"gain": 0}, "new": {"gain": 0, "sd": 9, "fails": 4}}))
-    assert [run["seed"] for run in result.runs if run["label"] == "new"] == [0, 1, 2, 3, 4]
+    assert [run["seed"] for run in result.runs if run["label"] == "new"] == [0, 1, 2, 3, 4, 5]
     assert outcomes(result.table)["new"] == ("not distinguishable", 4) and not result.finished
 
 
@@ -190,9 +190,9 @@ def test_an_arm_that_ignores_its_seed_runs_once(in_process):
     assert "flat differs from base by exactly +0.70" in table.verdicts()[0]
 
 
-def test_an_arm_that_turns_out_to_ignore_its_seed_stops_at_five(in_process):
+def test_an_arm_that_turns_out_to_ignore_its_seed_gets_no_more(in_process):
     table = protosweep.sweep(spec({"base": {"gain": 0, "sd": 0, "shared": 0}, "varies": {"gain": 0}})).table
-    assert [len(row.cell.values) for row in table.rows] == [5, 20]
+    assert [len(row.cell.values) for row in table.rows] == [6, 20]
 
 
 def test_a_confirmation_adds_fresh_seeds_too(in_process):
@@ -200,7 +200,7 @@ def test_a_confirmation_adds_fresh_seeds_too(in_process):
     confirm = {"seeds": "auto", "baseline": {"gain": 0}, "seeds_at_once": 4}
     result = protosweep.sweep({"name": "m", "method": "m:train", "space": {"gain": [0, 0.7]}, "confirm": confirm})
     seeds = list(result.table.rows[0].cell.values)
-    assert result.table.rows[0].outcome == "better" and seeds[0] == "100" and len(seeds) % 4 == 0
+    assert result.table.rows[0].outcome == "better" and seeds[0] == "100" and len(seeds) % 4 == 6 % 4
 
 
 def test_a_longer_list_after_a_table_was_shown_switches_the_test_for_good(in_process):

@@ -8,7 +8,7 @@ import pytest
 
 import protosweep
 from protosweep import InputError
-from protosweep.reports import stats
+from protosweep.reports import effects, stats
 from tests import simulation, support
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -197,6 +197,11 @@ def test_a_clear_winner_is_tied_with_none():
 def test_a_setting_is_rarely_called_important_when_none_is_and_mostly_when_one_is():
     assert sum(bool(simulation.called_important(repeat, sampler="random")) for repeat in range(40)) <= 5
     assert sum("y" in simulation.called_important(repeat, "slope", 2, sampler="random") for repeat in range(20)) >= 14
+
+
+def test_a_seed_that_is_bad_for_all_does_not_count_against_a_configuration_that_had_no_other():
+    complete = [{0: score - 50, 1: score + 50.1 - score / 99} for score in range(4)]
+    assert effects.seed_free_scores([*complete, {0: 9 - 50}])[-1] == pytest.approx(9, abs=0.1)
 
 
 def test_the_pareto_front_by_hand():

@@ -17,7 +17,7 @@ from protosweep.data.archives import unpack
 from protosweep.data.readers import read_dataset
 from protosweep.errors import InputError, WorkError, unknown
 from protosweep.spec import Spec
-from protosweep.spec.models import OwnCode
+from protosweep.spec.sections import OwnCode
 from protosweep.store import Store
 from protosweep.store.records import unsealed
 from protosweep.sweeps.arms import Arm

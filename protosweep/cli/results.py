@@ -80,7 +80,7 @@ def score(
 def predict(
     run: Annotated[str, typer.Argument(help="A run id, or a sweep's name for its winner.")],
     images: Annotated[list[Path], typer.Argument(help="Files and folders.")],
-    top: Annotated[int, typer.Option(min=1, help="Guesses an image.")] = 3,
+    top: Annotated[int, typer.Option(min=1, help="Guesses for each image.")] = 3,
     attr: Annotated[list[str] | None, typer.Option(help="An attribute that training never saw.")] = None,
     obj: Annotated[list[str] | None, typer.Option(help="An object that training never saw.")] = None,
     explain: Annotated[

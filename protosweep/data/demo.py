@@ -11,7 +11,7 @@ from protosweep.system.files import derive_seed, replacing, write_text
 
 PATTERNS = ("striped", "dotted", "checkered", "plain")
 SHAPES = ("circle", "square", "triangle", "star", "hexagon")
-IMAGES_A_PAIR = {"train": 14, "val": 6, "test": 8}
+IMAGES_PER_PAIR = {"train": 14, "val": 6, "test": 8}
 CANVAS, SIDE = 192, 64
 
 
@@ -58,7 +58,7 @@ def picture(pattern: str, shape: str, seed: int) -> Image.Image:
     return Image.fromarray(np.clip(np.asarray(image) + noise, 0, 255).astype(np.uint8))
 
 
-def draw_demo_set(root: Path, images_a_pair: dict[str, int] = IMAGES_A_PAIR) -> Path:
+def draw_demo_set(root: Path, images_a_pair: dict[str, int] = IMAGES_PER_PAIR) -> Path:
     """12 seen pairs, 4 more for validation and 4 others for the test."""
     if (root / "labels.csv").exists():
         return root

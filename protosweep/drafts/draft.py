@@ -12,6 +12,8 @@ GUESSED_READ = {"val/acc": r"val_acc=(\S+)", "test/acc": r"test_acc=(\S+)"}
 
 @dataclass
 class Draft:
+    """A spec's keys as far as they could be guessed. `remarks` become comments at its top."""
+
     name: str
     command: list[str]
     config: str | None = None

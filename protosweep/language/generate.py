@@ -20,8 +20,8 @@ from protosweep.system.progress import progress
 
 PATIENCE = 4  # a subject may take this many times the calls that a perfect model would need, plus as many
 FILTER_ROUNDS = 6
-TASKS_A_BATCH = 8
-VLLM_CALLS_A_BATCH = 512
+TASKS_PER_BATCH = 8
+VLLM_CALLS_PER_BATCH = 512
 
 Filter = Callable[[list[str]], list[str]]
 
@@ -205,8 +205,8 @@ def in_batches(tasks: list[Task], engine: str, size: int | None, workers: int = 
     """What an engine takes at once. vLLM is fast only with hundreds of calls. Few tasks are shared out evenly."""
     if size is None and engine == "vllm":
         calls_a_task = sum(task.calls_needed() for task in tasks) / len(tasks)
-        size = math.ceil(VLLM_CALLS_A_BATCH / calls_a_task)
-    size = min(size or TASKS_A_BATCH, math.ceil(len(tasks) / workers))
+        size = math.ceil(VLLM_CALLS_PER_BATCH / calls_a_task)
+    size = min(size or TASKS_PER_BATCH, math.ceil(len(tasks) / workers))
     return [tasks[start : start + size] for start in range(0, len(tasks), size)]
 
 

@@ -46,6 +46,8 @@ def vllm_arguments(folder: Path, gpu: float, options: dict[str, Any]) -> dict[st
 
 
 class VllmEngine:
+    """Starts vLLM in a process of its own, and passes requests to it."""
+
     def __init__(self, folder: Path, gpu: float, options: dict[str, Any], store: Store, log: Path) -> None:
         self.tokenizer, self.log = load_tokenizer(folder), log
         # vLLM sizes its cache from the card's free memory, so those that share a card start one at a time.

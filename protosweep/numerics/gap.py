@@ -7,7 +7,7 @@ from torch import Tensor
 
 from protosweep.numerics.kmeans import lloyd, seed_centres, squared_distances
 
-SETS_A_BATCH = 176
+SETS_PER_BATCH = 176
 
 
 class Choice(NamedTuple):
@@ -18,7 +18,7 @@ class Choice(NamedTuple):
 def inertias(distances: Tensor, ks: range, restarts: int, generator: torch.Generator) -> Tensor:
     """[set, point, point] -> [set, k]."""
     parts = []
-    for batch in distances.split(SETS_A_BATCH):
+    for batch in distances.split(SETS_PER_BATCH):
         seeds = seed_centres(batch, ks[-1], restarts, generator)
         parts.append(torch.stack([lloyd(batch, seeds[:, :, :k])[0] for k in ks], 1))
     return torch.cat(parts)
@@ -54,7 +54,7 @@ def gap_statistic(
     if k_max <= k_min:
         return [Choice(min(k_min, points.shape[1]), True)] * len(points)
     choices = []
-    for batch in points.split(max(SETS_A_BATCH // (references + 1), 1)):
+    for batch in points.split(max(SETS_PER_BATCH // (references + 1), 1)):
         distances = torch.cat([_with_references(one, references, pca_box, generator) for one in batch])
         logs = inertias(distances, range(k_min, k_max + 2), restarts, generator).clamp(min=1e-12).log()
         choices += [first_gap(one, k_min) for one in logs.split(references + 1)]

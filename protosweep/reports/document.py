@@ -133,7 +133,7 @@ def terminal_text(parts: Iterable[Part]) -> str:
             for name in part.header:
                 table.add_column(plain(name), overflow="fold")
             for r, row in enumerate(part.rows):
-                table.add_row(*(plain(cell, "bold" * ((r, c) in part.bold)) for c, cell in enumerate(row)))
+                table.add_row(*(plain(cell, "bold" if (r, c) in part.bold else "") for c, cell in enumerate(row)))
             if part.title:
                 console.print(plain(part.title, "bold"))
             console.print(table, "")

@@ -7,57 +7,78 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from protosweep.search_spaces.space import Domain, Range, Space
+
 SHUFFLES = 1999
 MIN_CONFIGURATIONS = 8
+SURE_LEVEL = 0.001
+
+
+def _seed_offsets(by_seed: Sequence[Mapping[int, float]]) -> dict[int, float]:
+    """What each seed adds to every configuration, where that is beyond doubt.
+
+    Racing lets through those whose first seed was lucky, so a small offset is more likely its doing.
+    """
+    seeds = list(max(by_seed, key=len))
+    table = np.array([[own[seed] for seed in seeds] for own in by_seed if own.keys() >= set(seeds)])
+    offsets = table.mean(0) - table.mean()
+    residuals = table - table.mean(1, keepdims=True) - offsets
+    terms, freedom = len(seeds) - 1, (len(seeds) - 1) * (len(table) - 1)
+    if not freedom:
+        return {}
+    between, within = len(table) * np.square(offsets).sum() / terms, np.square(residuals).sum() / freedom
+    is_clear = between > stats.f.isf(SURE_LEVEL, terms, freedom) * within
+    return dict(zip(seeds, offsets.tolist(), strict=True)) if is_clear else {}
 
 
 def seed_free_scores(by_seed: Sequence[Mapping[int, float]]) -> np.ndarray:
-    """Each configuration's mean, without what its seeds add to every configuration.
-
-    One that racing stopped has fewer seeds. It still counts, since it shows which settings are bad.
-    """
-    most = max(map(len, by_seed))
-    complete = [scores for scores in by_seed if len(scores) == most]
-    offsets = {seed: fmean(scores[seed] for scores in complete if seed in scores) for seed in complete[0]}
-    middle = fmean(offsets.values())
-    return np.array([np.mean([score - offsets.get(seed, middle) for seed, score in own.items()]) for own in by_seed])
+    """Each configuration's mean. One that racing stopped counts too, since it shows which settings are bad."""
+    offsets = _seed_offsets(by_seed)
+    return np.array([fmean(score - offsets.get(seed, 0) for seed, score in own.items()) for own in by_seed])
 
 
-def _shapes(values: list[Any]) -> list[np.ndarray]:
+def _shapes(values: list[Any], domain: Domain) -> list[np.ndarray]:
     """The ways in which a score may follow a setting, each as columns [configuration, term]."""
-    levels = np.unique(list(map(repr, values)), return_inverse=True)[1]
-    by_level = np.eye(levels.max() + 1)[levels]
-    if not all(isinstance(value, int | float) for value in values):
-        return [by_level]
-    scaled = [np.array(values, dtype=float)] + ([np.log(values)] if min(values) > 0 else [])
-    scaled = [(line - line.mean()) / (line.std() or 1) for line in scaled]
-    shapes = [np.stack([line**power for power in range(degree + 1)], 1) for line in scaled for degree in (1, 2)]
-    return [*shapes, by_level] if 3 < by_level.shape[1] <= len(values) / 3 else shapes
+    is_numeric = all(isinstance(value, int | float) for value in values)
+    levels = np.unique(values if is_numeric else list(map(repr, values)), return_inverse=True)[1]
+    if not is_numeric:
+        return [np.eye(levels.max() + 1)[levels]]
+    line = levels.astype(float)  # a list's numbers are spaced as its author thought fit
+    if isinstance(domain, Range):
+        line = np.log(values) if domain.log else np.array(values, dtype=float)
+    line = (line - line.mean()) / (line.std() or 1)
+    return [np.stack([line**power for power in range(degree + 1)], 1) for degree in (1, 2)]
 
 
-def _surprise(values: list[Any], scores: np.ndarray) -> np.ndarray:
-    """For each row of `scores`, -log p of the F test for the shape that fits it best."""
+def _surprise(shapes: list[np.ndarray], scores: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """For each row of `scores`, -log p of the shape that fits it best. A score weighs as many as its `seeds`."""
     found = np.zeros(len(scores))
-    centred = scores - scores.mean(1, keepdims=True)
-    total = np.square(centred).sum(1)
-    for shape in _shapes(values):
+    centred = scores - np.average(scores, axis=1, weights=seeds)[:, None]
+    total = (seeds * np.square(centred)).sum(1)
+    for shape in shapes:
         basis, sizes, _ = np.linalg.svd(shape, full_matrices=False)
         basis = basis[:, sizes > 1e-9 * sizes[0]]
-        terms, freedom = basis.shape[1] - 1, len(values) - basis.shape[1]
+        terms, freedom = basis.shape[1] - 1, len(basis) - basis.shape[1]
         if terms and freedom:
-            explained = np.square(centred @ basis).sum(1) / np.where(total > 0, total, 1)
-            chance = stats.beta.sf(np.minimum(explained, 1), terms / 2, freedom / 2)
+            along = (seeds * centred) @ basis
+            fitted = np.linalg.solve((seeds[:, None] * basis.T) @ basis, along[..., None])[..., 0]
+            explained = (fitted * along).sum(1) / np.where(total > 0, total, 1)
+            chance = stats.beta.sf(np.clip(explained, 0, 1), terms / 2, freedom / 2)
             found = np.maximum(found, -np.log(np.maximum(chance, 1e-300)))
     return found
 
 
-def chances(configurations: Sequence[Mapping[str, Any]], scores: np.ndarray) -> dict[str, float]:
+def chances(
+    space: Space, configurations: Sequence[Mapping[str, Any]], by_seed: Sequence[Mapping[int, float]]
+) -> dict[str, float]:
     """For each setting, how often shuffled scores let any setting look as important. This corrects for their number."""
-    generator = np.random.default_rng(0)
-    table = np.vstack([scores, generator.permuted(np.tile(scores, (SHUFFLES, 1)), axis=1)])
+    places = np.arange(len(configurations))
+    orders = np.vstack([places, np.random.default_rng(0).permuted(np.tile(places, (SHUFFLES, 1)), axis=1)])
+    scores, seeds = seed_free_scores(by_seed), np.array([len(own) for own in by_seed])
     surprises = {}
-    for key in dict.fromkeys(key for values in configurations for key in values):
-        active = [place for place, values in enumerate(configurations) if key in values]
-        surprises[key] = _surprise([configurations[place][key] for place in active], table[:, active])
+    for key, domain in space.items():
+        if active := [place for place in places if key in configurations[place]]:
+            shapes, drawn = _shapes([configurations[place][key] for place in active], domain), orders[:, active]
+            surprises[key] = _surprise(shapes, scores[drawn], seeds[drawn])
     largest = np.max(list(surprises.values()), axis=0)
     return {key: float(np.mean(largest >= own[0] - 1e-9)) for key, own in surprises.items()}

@@ -18,6 +18,8 @@ SHOWN_WITHOUT_CONFIRMATION = 10
 
 
 class SweepResults(SweepRuns):
+    """A sweep's runs, with the table that is made of them."""
+
     @property
     def rule(self) -> Rule:
         tested = self.sweep.spec.tested

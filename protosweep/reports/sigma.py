@@ -1,5 +1,6 @@
 """The σ table: every arm against its baseline, with a test and a verdict."""
 
+import functools
 import math
 import statistics
 from collections import Counter
@@ -21,10 +22,14 @@ class Row:
 
     cell: Cell
     sign: int
-    summary: stats.Summary | None
     is_baseline: bool = False
     test: Test | None = None
     bold: bool = False
+
+    @functools.cached_property
+    def summary(self) -> stats.Summary | None:
+        """None for a cell that is incomplete."""
+        return stats.summarise(list(self.cell.values.values())) if self.cell.complete else None
 
     @property
     def outcome(self) -> Outcome | None:
@@ -77,13 +82,12 @@ def tested_rows(cells: Sequence[Cell], baseline: str | None, directions: Directi
     blocks: dict[tuple[str, str], list[Row]] = {}
     for given in cells:
         cell = given.unbroken() if rule.sequential else given
-        summary = stats.summarise(list(cell.values.values())) if cell.complete else None
-        row = Row(cell, directions.sign(cell.metric), summary, cell.method == baseline)
+        row = Row(cell, directions.sign(cell.metric), cell.method == baseline)
         blocks.setdefault((cell.dataset, cell.metric), []).append(row)
     for rows in blocks.values():
-        reference = next((row for row in rows if row.is_baseline and row.summary), None)
+        reference = next((row for row in rows if row.is_baseline and row.cell.complete), None)
         for row in rows:
-            if reference and row.summary and row is not reference:
+            if reference and row.cell.complete and row is not reference:
                 row.test = Test.of(row.cell, reference.cell, rule)
     rows = [row for rows in blocks.values() for row in rows]
     correct([row.test for row in rows if row.test])

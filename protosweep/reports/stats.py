@@ -69,16 +69,21 @@ def plain_difference(arm: Mapping[Any, float], baseline: Mapping[Any, float]) ->
     """Values by seed, with no test."""
     paired = arm.keys() == baseline.keys()
     a, b = np.array([arm[seed] for seed in (baseline if paired else arm)]), np.array(list(baseline.values()))
-    rounding = ROUNDING * max(np.abs(a).max(), np.abs(b).max())
+    scale = float(max(np.abs(a).max(), np.abs(b).max())) or 1.0
+    ranked, rounding = np.sort(b), ROUNDING * scale
+    beaten = np.searchsorted(ranked, a - rounding) + np.searchsorted(ranked, a + rounding, side="right")
     delta = statistics.mean(a.tolist()) - statistics.mean(b.tolist())
     delta = delta if abs(delta) > rounding else 0.0
-    ranked = np.sort(b)
-    beaten = np.searchsorted(ranked, a - rounding) + np.searchsorted(ranked, a + rounding, side="right")
-    spread = statistics.stdev(b.tolist()) if len(b) > 1 else 0.0
+
+    def sd(values: np.ndarray) -> float:
+        return float(values.std(ddof=1)) * scale if len(values) > 1 else 0.0
+
+    a, b = a / scale, b / scale  # so that no square overflows
+    spread = sd(b)
     found = Difference(delta, delta / spread if spread > rounding else None, paired, float(beaten.mean() / 2 / len(b)))
     if min(len(a), len(b)) == 1:
         return found
-    noise = statistics.stdev((a - b).tolist()) if paired else math.hypot(statistics.stdev(a.tolist()), spread)
+    noise = sd(a - b) if paired else math.hypot(sd(a), spread)
     return replace(found, exact=True) if noise <= rounding else replace(found, noise=noise)
 
 

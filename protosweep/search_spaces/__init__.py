@@ -5,7 +5,7 @@ from typing import Any
 
 FOLDER = Path(__file__).parent
 QUIET = "-quiet"
-# Of the recipes tried, this had the least spread between seeds on validation: see docs/results.md.
+# It was chosen by its spread between seeds on validation: see docs/results.md.
 QUIET_RECIPE = {"schedule": "cosine", "keep": "last"}
 
 

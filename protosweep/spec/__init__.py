@@ -1,6 +1,8 @@
 """The spec: what a sweep is, and how it is read from YAML with overrides."""
 
 from protosweep.spec.loading import load_spec
-from protosweep.spec.models import Compare, Confirm, Describe, Resources, Search, Spec
+from protosweep.spec.models import Spec
+from protosweep.spec.sections import Describe, Resources, Search
+from protosweep.spec.tested import Compare, Confirm
 
 __all__ = ["Compare", "Confirm", "Describe", "Resources", "Search", "Spec", "load_spec"]

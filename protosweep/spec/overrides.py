@@ -5,7 +5,8 @@ import re
 from typing import Any
 
 from protosweep.errors import InputError
-from protosweep.spec.models import DATA_KEY, OwnCode, Spec
+from protosweep.spec.models import DATA_KEY, Spec
+from protosweep.spec.sections import OwnCode
 from protosweep.spec.spaces import DOMAIN_KEYS
 from protosweep.spec.yaml_reader import parse_yaml
 

@@ -10,8 +10,9 @@ from protosweep.errors import InputError
 from protosweep.search_spaces.space import ends, only_active
 from protosweep.spec import Spec
 from protosweep.spec.messages import explain
-from protosweep.spec.models import DATA_KEY, OwnCode
+from protosweep.spec.models import DATA_KEY
 from protosweep.spec.nesting import ABSENT, value_at, with_values, without
+from protosweep.spec.sections import OwnCode
 from protosweep.system.files import digest
 from protosweep.trainables.core.inputs import Inputs
 from protosweep.trainables.core.method import Method

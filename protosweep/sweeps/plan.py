@@ -12,7 +12,7 @@ from protosweep.search_spaces import studies
 from protosweep.search_spaces.space import Range, corners, probes, size
 from protosweep.spec import Spec
 from protosweep.spec.metric_names import HIGHER, LOWER, Directions, split_of
-from protosweep.spec.models import FIRST_SEEDS, has_space
+from protosweep.spec.tested import FIRST_SEEDS, has_space
 from protosweep.store import Store
 from protosweep.store.home import JOB_COPY
 from protosweep.store.manifest import Objective, SearchInfo

@@ -9,7 +9,7 @@ from protosweep.reports.cells import Result, cells_of
 from protosweep.reports.comparison import Cell, Rule
 from protosweep.reports.runs import table_metrics
 from protosweep.reports.stopping import next_counts
-from protosweep.spec.models import FIRST_SEEDS
+from protosweep.spec.tested import FIRST_SEEDS
 from protosweep.store import Record, sweep_record
 from protosweep.store.sweep_record import WINNER, SweepRecord
 from protosweep.sweeps.arms import Arm

@@ -49,8 +49,7 @@ def _parts(results: SweepResults, search: SearchInfo) -> Iterator[Part]:
         if len(configurations) > 1:
             yield f"To say which setting mattered takes at least {effects.MIN_CONFIGURATIONS} configurations."
         return
-    means = effects.seed_free_scores(by_seed)
-    chances = effects.chances(configurations, means)
+    chances = effects.chances(search.space, configurations, by_seed)
     mattered = sorted((key for key in chances if chances[key] < stats.LEVEL), key=chances.__getitem__)
     if not mattered:
         yield (
@@ -58,7 +57,7 @@ def _parts(results: SweepResults, search: SearchInfo) -> Iterator[Part]:
             f"it does when the scores are shuffled (the least p is {p_value(min(chances.values()))})."
         )
         return
-    sizes = importances(search.space, configurations, means.tolist())
+    sizes = importances(search.space, configurations, effects.seed_free_scores(by_seed).tolist())
     shares = {key: sizes.get(key, 0) / (sum(sizes.values()) or 1) for key in sorted(chances, key=chances.__getitem__)}
     yield f"What mattered: {listing(mattered, 20)}. Any other share below may be noise."
     rows = [[key, f"{share:.0%}", p_value(chances[key])] for key, share in shares.items()]

@@ -21,7 +21,7 @@ from protosweep.spec import Describe
 from protosweep.store import Store
 from protosweep.system.devices import hide_gpus
 
-STARTS_A_WORKER = 4
+STARTS_PER_WORKER = 4
 MAX_CORES_BESIDE_AN_ENGINE = 4
 
 
@@ -118,7 +118,7 @@ def _checked_choice(llm: str, options: Describe, cluster: Cluster) -> EngineChoi
     return choice
 
 
-def _cores_an_actor(choice: EngineChoice, workers: int, filtered: bool, cluster: Cluster) -> float:
+def _cores_per_actor(choice: EngineChoice, workers: int, filtered: bool, cluster: Cluster) -> float:
     """So many that all the actors fit."""
     if choice.gpu:
         nodes = [node for node in cluster.nodes() + cluster.coming_nodes() if node.get("GPU", 0) >= choice.gpu]
@@ -150,7 +150,7 @@ def _on_pool(
     batches = in_batches(tasks, choice.engine, options.batch, workers)
     workers = min(workers, len(batches))
     filtered = any(keep is not list for keep in filters)
-    cores = options.cpu or _cores_an_actor(choice, workers, filtered, cluster)
+    cores = options.cpu or _cores_per_actor(choice, workers, filtered, cluster)
     resources = cluster.fit(cores, choice.gpu, "an LLM actor")
     setup = ActorSetup(
         choice,
@@ -159,7 +159,7 @@ def _on_pool(
         [str(folder) for folder in code_folders],
         threads=max(int(resources["CPU"]), 1),
         starts=cluster.store.home / f".starts-{uuid.uuid4().hex}",
-        max_starts=STARTS_A_WORKER * workers,
+        max_starts=STARTS_PER_WORKER * workers,
     )
 
     context = ray.data.DataContext.get_current()

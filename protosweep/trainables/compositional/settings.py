@@ -40,7 +40,7 @@ class TrainingSettings(Recipe, CompositionalSettings):
     lr: float = Field(1e-4, gt=0, description="Adam's learning rate.")
     weight_decay: float = Field(5e-5, ge=0, description="Adam's weight decay.")
     epochs: int = Field(15, ge=1, description="Passes over the training images.")
-    batch_size: int = Field(64, ge=1, description="Images a step.")
+    batch_size: int = Field(64, ge=1, description="Images for each step.")
     vary: Annotated[tuple[Stream, ...], STAGED] = Field(
         ("init", "order", "prototypes"), description="The random streams that follow the seed. `text` is a fourth."
     )

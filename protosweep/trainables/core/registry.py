@@ -10,7 +10,7 @@ from typing import Any
 from protosweep.data import catalog
 from protosweep.data.readers import data_kind
 from protosweep.errors import InputError, unknown
-from protosweep.spec.models import OwnCode
+from protosweep.spec.sections import OwnCode
 from protosweep.store import Store
 from protosweep.system.files import digest
 from protosweep.trainables.core.method import Method

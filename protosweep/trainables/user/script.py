@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.errors import InputError, first_line, listing, unknown
-from protosweep.spec.models import OwnCode
 from protosweep.spec.nesting import ABSENT, leaves, value_at
+from protosweep.spec.sections import OwnCode
 from protosweep.spec.yaml_reader import MAX_BYTES, parse_yaml
 from protosweep.store import Store
 from protosweep.system.files import digest, read_user_text

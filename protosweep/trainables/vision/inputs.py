@@ -21,6 +21,8 @@ LABELS = {"classes": "class labels", "compositional": "attribute and object labe
 
 
 class VisionInputs(Inputs):
+    """The data and the backbone of one configuration. A method that uses text says in `texts` what it is."""
+
     kind: ClassVar[Kind]
 
     @property

@@ -38,15 +38,15 @@ class Recipe(Settings):
         return self
 
 
-def rate_factor(recipe: Recipe, step: int, steps_an_epoch: int, epochs: int) -> float:
+def rate_factor(recipe: Recipe, step: int, steps_per_epoch: int, epochs: int) -> float:
     """The share of the learning rate at this step, counted from 0."""
-    rising = recipe.warmup * steps_an_epoch
+    rising = recipe.warmup * steps_per_epoch
     if step < rising:
         return min((step + 1) / rising, 1.0)
     if recipe.schedule == "cosine":
-        return (1 + math.cos(math.pi * (step - rising) / (epochs * steps_an_epoch - rising))) / 2
+        return (1 + math.cos(math.pi * (step - rising) / (epochs * steps_per_epoch - rising))) / 2
     if recipe.schedule == "step":
-        return recipe.step_factor ** (step // steps_an_epoch // recipe.step_epochs)
+        return recipe.step_factor ** (step // steps_per_epoch // recipe.step_epochs)
     return 1.0
 
 
@@ -55,17 +55,17 @@ class Pace:
 
     def __init__(self, settings: Any, optimiser: torch.optim.Optimizer, examples: int) -> None:
         self.recipe, self.epochs, self.optimiser = settings.recipe(), settings.epochs, optimiser
-        self.steps_an_epoch = math.ceil(examples / settings.batch_size)
+        self.steps_per_epoch = math.ceil(examples / settings.batch_size)
         self.rates = [group["lr"] for group in optimiser.param_groups]
         self.parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
         self.averages = [parameter.detach().clone() for parameter in self.parameters] if self.recipe.average else []
 
     @contextmanager
     def step(self, epoch: int, batch: int) -> Iterator[None]:
-        step = epoch * self.steps_an_epoch + batch
+        step = epoch * self.steps_per_epoch + batch
         if self.recipe.schedule != "constant" or self.recipe.warmup:
             for group, rate in zip(self.optimiser.param_groups, self.rates, strict=True):
-                group["lr"] = rate * rate_factor(self.recipe, step, self.steps_an_epoch, self.epochs)
+                group["lr"] = rate * rate_factor(self.recipe, step, self.steps_per_epoch, self.epochs)
         yield
         if self.averages:
             # The first steps get a plain mean, so that the starting weights do not linger.

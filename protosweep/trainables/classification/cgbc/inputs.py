@@ -7,7 +7,7 @@ from protosweep.trainables.classification.cgbc.settings import CGBCSettings
 from protosweep.trainables.classification.cgbc.text_choices import TextChoices
 from protosweep.trainables.classification.inputs import ClassifyInputs
 
-CONCEPTS_A_CALL = 10
+CONCEPTS_PER_CALL = 10
 
 
 class CGBCInputs(ClassifyInputs):
@@ -34,7 +34,7 @@ class CGBCInputs(ClassifyInputs):
                         f"{self.settings.contrast}_{self.settings.style}",
                         name=word,
                         others=", ".join(near),
-                        count=CONCEPTS_A_CALL,
+                        count=CONCEPTS_PER_CALL,
                     ),
                 ),
                 self.settings.prompt("concept_lead", name=word) if self.settings.style == "sample" else "",
@@ -43,7 +43,7 @@ class CGBCInputs(ClassifyInputs):
             for (key, word), near in zip(named.items(), others, strict=True)
         ]
         keep = functools.partial(choices.without_near_copies, similarity=self.settings.similarity)
-        per_reply = CONCEPTS_A_CALL if self.settings.style == "list" else 1
+        per_reply = CONCEPTS_PER_CALL if self.settings.style == "list" else 1
         return TextJob(
             Recipe(self.settings.llm, self.settings.temperature, self.settings.llm_seed, per_reply, 24),
             subjects,

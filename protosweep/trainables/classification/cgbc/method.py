@@ -20,6 +20,8 @@ from protosweep.trainables.classification.classifier import Classifier
 
 
 class CGBC(Classifier):
+    """It chooses M concepts for each class from the seed, and then learns nothing."""
+
     Settings = CGBCSettings
     Inputs = CGBCInputs
 

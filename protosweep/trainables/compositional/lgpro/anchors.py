@@ -19,7 +19,7 @@ from protosweep.trainables.vision.inputs import VisionInputs
 
 RESTARTS = 10
 TEXT_BLOCK = 8  # the usual values of N are multiples of this, so a larger N reuses a smaller one's features
-IMAGES_A_PRIMITIVE = 64
+IMAGES_PER_PRIMITIVE = 64
 ANCHOR_VERSION = 1
 LAYOUT_KEYS = {"k", "k_min", "k_max", "gap_references", "gap_box", "anchor_shift"}
 
@@ -37,7 +37,7 @@ def image_samples(dataset: Dataset, encoder: Encoder) -> list[Tensor]:
     attr, obj = np.divmod(dataset.labels("train"), len(dataset.objs))
     members = [np.flatnonzero(attr == one) for one in range(len(dataset.attrs))]
     members += [np.flatnonzero(obj == one) for one in range(len(dataset.objs))]
-    members = [own[np.linspace(0, len(own) - 1, min(len(own), IMAGES_A_PRIMITIVE)).astype(int)] for own in members]
+    members = [own[np.linspace(0, len(own) - 1, min(len(own), IMAGES_PER_PRIMITIVE)).astype(int)] for own in members]
     paths = dataset.paths("train")
     features = encoder.images([paths[index] for own in members for index in own]).cpu()
     return list(features.split([len(own) for own in members]))

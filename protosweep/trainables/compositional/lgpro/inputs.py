@@ -13,7 +13,7 @@ from protosweep.trainables.compositional.lgpro.anchors import embed_descriptions
 from protosweep.trainables.compositional.lgpro.settings import LGProSettings
 from protosweep.trainables.compositional.lgpro.trainer import PrototypeInputs
 
-LINES_A_CALL = 32
+LINES_PER_CALL = 32
 
 
 class LGProInputs(PrototypeInputs):
@@ -33,7 +33,7 @@ class LGProInputs(PrototypeInputs):
             Subject(
                 kind,
                 name,
-                (self.settings.prompt(f"{kind}_{self.settings.style}", name=word, count=LINES_A_CALL),),
+                (self.settings.prompt(f"{kind}_{self.settings.style}", name=word, count=LINES_PER_CALL),),
                 self.settings.prompt(f"{kind}_lead", name=word) if self.settings.style == "sample" else "",
             )
             for kind, words in self._primitives(self.dataset()).items()
@@ -46,7 +46,7 @@ class LGProInputs(PrototypeInputs):
             self.settings.llm,
             self.settings.temperature,
             text_seed,
-            LINES_A_CALL if self.settings.style == "list" else 1,
+            LINES_PER_CALL if self.settings.style == "list" else 1,
         )
         return TextJob(recipe, subjects, self.settings.n)
 

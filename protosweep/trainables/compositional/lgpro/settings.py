@@ -40,7 +40,7 @@ class PrototypeSettings(PromptSettings):
     eps: Annotated[float, IF_PROTOTYPES] = Field(
         0.05, ge=0.04, description="ε, the entropy weight. The floor keeps fp32 from underflowing."
     )
-    sinkhorn_iterations: Annotated[int, IF_PROTOTYPES] = Field(5, ge=1, description="Iterations a solve.")
+    sinkhorn_iterations: Annotated[int, IF_PROTOTYPES] = Field(5, ge=1, description="Iterations for each solve.")
     gradient_steps: Annotated[int, IF_PROTOTYPES, When(lambda settings: settings.kappa > 0)] = Field(
         1, ge=0, description="Conditional-gradient steps after the first solve."
     )

@@ -1,0 +1,155 @@
+"""The sections of a spec that say how to search, what a run may use, and what a user's code consists of."""
+
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import parse_qs, urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    field_validator,
+)
+
+from protosweep.search_spaces.space import MAX_CONFIGURATIONS
+from protosweep.spec.metric_names import split_of
+
+
+def _distinct(seeds: list[int]) -> list[int]:
+    if len(set(seeds)) < len(seeds):
+        raise ValueError("a seed is listed twice")
+    return seeds
+
+
+def is_a_count(seeds: Any) -> bool:
+    return isinstance(seeds, int) and not isinstance(seeds, bool) and 0 < seeds <= MAX_CONFIGURATIONS
+
+
+def as_a_list(seeds: Any) -> Any:
+    return list(range(seeds)) if is_a_count(seeds) else seeds
+
+
+def _whole_above_one(gpu: float | None) -> float | None:
+    if gpu and gpu > 1 and not gpu.is_integer():
+        raise ValueError("above 1, it must be a whole number")
+    return gpu
+
+
+Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(min_length=1), AfterValidator(_distinct)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Search(Section):
+    sampler: Literal["tpe", "random", "grid"] = Field("tpe", description="How configurations are proposed.")
+    trials: int | None = Field(
+        None, ge=1, le=MAX_CONFIGURATIONS, description="Configurations to try: 20 by default, or the whole grid."
+    )
+    seeds: Seeds = Field(
+        [0, 1, 2], description="A configuration's score is its mean over these. A number counts from 0."
+    )
+    metric: str | None = Field(
+        None, description="A validation metric. By default the method's first headline one, or `val/score`."
+    )
+    mode: Literal["max", "min"] | None = Field(
+        None, description="Which way the metric is better. By default its name and `minimize` decide."
+    )
+    race: bool = Field(True, description="Give a configuration its next seed only while it could still win.")
+    prune: bool = Field(False, description="Stop a run that trails the others at the same epoch.")
+    sampler_seed: int = Field(0, description="Seeds the sampler.")
+    start: list[dict[str, Any]] = Field(
+        [], description="Configurations to try first. What one leaves out is sampled. They count as trials."
+    )
+
+    _a_number_counts_seeds = field_validator("seeds", mode="before")(as_a_list)
+
+    @field_validator("metric")
+    @classmethod
+    def _on_validation(cls, metric: str | None) -> str | None:
+        if metric is None or split_of(metric) == "val":
+            return metric
+        if split_of(metric) == "test":
+            raise ValueError(f"a search sees only validation metrics, not '{metric}': the test split is sealed")
+        raise ValueError(f"a search needs a validation metric, with 'val' as a word of its name, not '{metric}'")
+
+
+class Resources(Section):
+    cpu: float | None = Field(
+        None, gt=0, description="CPU cores for each trial. By default 1, or up to 4 beside a GPU."
+    )
+    gpu: float | None = Field(
+        None,
+        ge=0,
+        le=64,
+        description="GPUs for each trial, or a fraction. A built-in method or a script takes 1 where there is one.",
+    )
+    isolate: bool = Field(False, description="Give each run of a function or a class a new process.")
+
+    _whole_gpus = field_validator("gpu")(_whole_above_one)
+
+
+class Describe(Section):
+    workers: int | None = Field(
+        None, ge=1, description="LLM actors: by default one a GPU while each has a full batch, or one."
+    )
+    cpu: float | None = Field(
+        None, gt=0, description="CPU cores for each actor. On CPUs, the cores are shared out by default."
+    )
+    gpu: float | None = Field(
+        None,
+        ge=0,
+        description="GPUs for each actor, or a fraction: 1 by default, where there is one.",
+    )
+    batch: int | None = Field(
+        None,
+        ge=1,
+        description="Primitives or classes that an actor takes at once: 8, or for vLLM enough for 512 calls.",
+    )
+    endpoint: str | None = Field(None, description="The base URL for an `openai:` model, or else `OPENAI_BASE_URL`.")
+    options: dict[str, Any] = Field({}, description="Arguments for the engine. See Text banks.")
+    prices: dict[str, tuple[float, float]] = Field(
+        {}, description="By model, the price of a million tokens: [in, out]."
+    )
+
+    _whole_gpus = field_validator("gpu")(_whole_above_one)
+
+    @field_validator("endpoint")
+    @classmethod
+    def _holds_no_secret(cls, endpoint: str | None) -> str | None:
+        url = urlsplit(endpoint or "")
+        if "@" in url.netloc or parse_qs(url.query, keep_blank_values=True).keys() - {"api-version"}:
+            raise ValueError("a spec is recorded, so put an address with credentials in OPENAI_BASE_URL")
+        return endpoint
+
+
+class OwnCode(Section):
+    """What a user's method consists of, besides a module's source. With `command`, the method is a script."""
+
+    command: str | list[str] | None = Field(None, description="A script's command line, in place of `method`.")
+    config: str | None = Field(None, description="A YAML or JSON file of which each run gets a copy with its params.")
+    read: dict[str, str] = Field({}, description="For each metric of a script, a regular expression with one group.")
+    outputs: list[str] = Field([], description="Paths that a script writes under fixed names. Each run has its own.")
+    depends: list[str] = Field([], description="More files and folders whose content enters a run's id.")
+
+    @field_validator("outputs", "depends", mode="before")
+    @classmethod
+    def _one_may_stand_alone(cls, paths: Any) -> Any:
+        return [paths] if isinstance(paths, str) else paths
+
+    @field_validator("read")
+    @classmethod
+    def _each_has_one_group(cls, patterns: dict[str, str]) -> dict[str, str]:
+        for metric, pattern in patterns.items():
+            try:
+                groups = re.compile(pattern).groups
+            except re.error as error:
+                raise ValueError(f"the pattern of {metric} is not a regular expression: {error}") from None
+            if groups != 1:
+                raise ValueError(rf"the pattern of {metric} needs one group around the number, as in 'acc=(\S+)'")
+        return patterns
+
+    def own_code(self) -> dict[str, Any]:
+        return self.model_dump(include=set(OwnCode.model_fields), exclude_defaults=True)

@@ -1,0 +1,123 @@
+"""The sections of a spec that score the test split: a confirmation and a comparison."""
+
+import itertools
+from typing import Any, Literal, Self
+
+from pydantic import (
+    Field,
+    PositiveFloat,
+    PrivateAttr,
+    model_validator,
+)
+
+from protosweep.errors import unknown
+from protosweep.spec.metric_names import split_of
+from protosweep.spec.sections import Section, Seeds, as_a_list, is_a_count
+
+FIRST_FRESH_SEED = 100
+DEFAULT_FRESH_SEEDS = 5
+# With `auto`, the seeds before the first look. Where noise has two peaks, five seeds share one 6% of the time.
+FIRST_SEEDS = 6
+
+
+class Tested(Section):
+    """What a confirmation and a comparison share: the seeds on which the test split is scored."""
+
+    seeds: Seeds | Literal["auto"]
+    margin: PositiveFloat | dict[str, PositiveFloat] | None = Field(
+        None, description="A difference this small does not matter: one number, or one for each metric."
+    )
+    max_seeds: int = Field(30, ge=3, le=10_000, description="With `auto`, the most seeds of an arm.")
+    seeds_at_once: int = Field(1, ge=1, description="With `auto`, the seeds that are added before each look.")
+
+    _count: int | None = PrivateAttr(None)
+    _counted: list[int] = PrivateAttr(default_factory=list)
+
+    @property
+    def is_auto(self) -> bool:
+        return self.seeds == "auto"
+
+    @property
+    def seed_list(self) -> list[int]:
+        """For `auto`, every seed that it may come to."""
+        return self._counted if isinstance(self.seeds, str) else self.seeds
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _a_number_counts_seeds(cls, given: Any, validate: Any) -> Any:
+        count = given.get("seeds") if isinstance(given, dict) else None
+        if not is_a_count(count):
+            return validate(given)
+        section = validate(given | {"seeds": as_a_list(count)})
+        section.take_count(count)
+        return section
+
+    @model_validator(mode="after")
+    def _limits_are_for_auto(self) -> Self:
+        if not self.is_auto and (unused := sorted(self.model_fields_set & {"max_seeds", "seeds_at_once"})):
+            raise ValueError(f"{unused[0]} is for 'seeds: auto'")
+        return self
+
+    def take_count(self, count: Any) -> None:
+        """The seeds are given as a number, and `count_from` will say which they are."""
+        self._count = count
+
+    def count_from(self, first: int, avoided: list[int]) -> None:
+        """Settle which seeds a number, or `auto`, stands for."""
+        fresh = (seed for seed in itertools.count(first) if seed not in avoided)
+        self._counted = list(itertools.islice(fresh, self._count or self.max_seeds))
+        if self._count:
+            self.seeds = self._counted
+
+
+class Confirm(Tested):
+    seeds: Seeds | Literal["auto"] = Field(
+        [100, 101, 102, 103, 104], description="Fresh seeds: a list, a number, or as many as a verdict takes."
+    )
+    baseline: dict[str, Any] | None = Field(
+        None, description="Overrides that make the baseline, such as `method`. With a `space`, it is tuned too."
+    )
+
+
+class Compare(Tested):
+    arms: dict[str, dict[str, Any]] = Field(
+        min_length=1, description="Overrides by name, or a `space` to tune. They may sit directly in `compare`."
+    )
+    seeds: Seeds | Literal["auto"] = Field(
+        [0, 1, 2], description="A list, a number, or as many as the verdicts take. With tuned arms, 100 to 104."
+    )
+    baseline: str | None = Field(None, description="The arm that the others are tested against: by default the first.")
+    only: list[str] = Field([], description="Run only these arms.")
+    datasets: dict[str, dict[str, Any]] = Field({}, description="More overrides by name, crossed with the arms.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _arms_may_stand_alone(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or "arms" in given:
+            return given
+        own = {key: value for key, value in given.items() if key in cls.model_fields}
+        for key in Tested.model_fields.keys() - {"seeds"}:  # the first release let an arm have such a name
+            if isinstance(own.get(key), dict) and not (own[key] and all(map(split_of, own[key]))):
+                del own[key]
+        if isinstance(own.get("baseline"), dict):  # an arm that is named baseline
+            own["baseline"] = "baseline"
+        arms = {key: value or {} for key, value in given.items() if own.get(key, ...) != value}
+        return own | {"arms": arms}
+
+    @model_validator(mode="after")
+    def _baseline_is_an_arm(self) -> Self:
+        for name in self.only:
+            if name not in self.arms:
+                raise ValueError(unknown("arm", name, self.arms))
+        self.arms = {name: own for name, own in self.arms.items() if name in self.only or not self.only}
+        if self.baseline is not None and self.baseline not in self.arms:
+            raise ValueError(unknown("baseline", self.baseline, self.arms))
+        return self
+
+    @property
+    def is_tuned(self) -> bool:
+        return any(map(has_space, self.arms.values()))
+
+
+def has_space(overrides: dict[str, Any] | None) -> bool:
+    return isinstance((overrides or {}).get("space"), dict)
