@@ -19,7 +19,7 @@ def _seed_offsets(by_seed: Sequence[Mapping[int, float]]) -> dict[int, float]:
 
     Racing lets through those whose first seed was lucky, so a small offset is more likely its doing.
     """
-    seeds = list(max(by_seed, key=len))
+    seeds = max((list(own) for own in by_seed), key=len)
     table = np.array([[own[seed] for seed in seeds] for own in by_seed if own.keys() >= set(seeds)])
     offsets = table.mean(0) - table.mean()
     residuals = table - table.mean(1, keepdims=True) - offsets
