@@ -36,7 +36,8 @@ def test_ctrl_c_then_a_kill_with_7_of_12_done_then_a_relative_home_from_another_
     support.wait_until(lambda: len(sweep.done()) >= 7)
     sweep.driver.kill()
     support.wait_until(lambda: not servers.marked(fault_campaign.TAG, str(sweep.folder)))
-    assert "running" not in {run["state"] for run in protosweep.status(home=sweep.home)["runs"]}
+    # A dying process loses its environment, by which it is found, a moment before it lets go of its locks.
+    support.wait_until(lambda: not protosweep.status(home=sweep.home)["sweeps"][0]["running"], 10)
     done, steps = sweep.done(), len(sweep.steps())
     support.cli("sweep", "first/spec.yaml", "--home", "first/home")
     sweep.check_finished(done, steps)
