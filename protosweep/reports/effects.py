@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from protosweep.reports.stats import residual_variance
 from protosweep.search_spaces.space import Domain, Range, Space
 
 SHUFFLES = 1999
@@ -22,11 +23,11 @@ def _seed_offsets(by_seed: Sequence[Mapping[int, float]]) -> dict[int, float]:
     seeds = max((list(own) for own in by_seed), key=len)
     table = np.array([[own[seed] for seed in seeds] for own in by_seed if own.keys() >= set(seeds)])
     offsets = table.mean(0) - table.mean()
-    residuals = table - table.mean(1, keepdims=True) - offsets
-    terms, freedom = len(seeds) - 1, (len(seeds) - 1) * (len(table) - 1)
+    within, freedom = residual_variance(table)
     if not freedom:
         return {}
-    between, within = len(table) * np.square(offsets).sum() / terms, np.square(residuals).sum() / freedom
+    terms = len(seeds) - 1
+    between = len(table) * np.square(offsets).sum() / terms
     is_clear = between > stats.f.isf(SURE_LEVEL, terms, freedom) * within
     return dict(zip(seeds, offsets.tolist(), strict=True)) if is_clear else {}
 

@@ -142,15 +142,19 @@ def paired_bootstrap(arm: np.ndarray, baseline: np.ndarray, resamples: int = 999
     return (float(result.confidence_interval.low), float(result.confidence_interval.high)), min(float(2 * tail), 1.0)
 
 
+def residual_variance(table: np.ndarray) -> tuple[float, int]:
+    """The noise in scores [configuration, seed] without each row's and column's mean, and its degrees of freedom."""
+    freedom = (table.shape[0] - 1) * (table.shape[1] - 1)
+    residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
+    return (float(np.square(residuals).sum() / freedom) if freedom else 0.0), freedom
+
+
 def least_clear_gap(scores: Sequence[Sequence[float]]) -> float:
     """How far apart two configurations' means must be to tell them apart. `scores` are [configuration, seed]."""
-    table = np.array(scores)
-    freedom = (table.shape[0] - 1) * (table.shape[1] - 1)
-    if freedom < 1:
+    variance, freedom = residual_variance(np.array(scores))
+    if not freedom:
         return 0.0
-    residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
-    error = math.sqrt(2 * np.square(residuals).sum() / freedom / table.shape[1])
-    return float(special.stdtrit(freedom, 1 - LEVEL / 2)) * error
+    return float(special.stdtrit(freedom, 1 - LEVEL / 2)) * math.sqrt(2 * variance / len(scores[0]))
 
 
 def pareto_front(costs: Sequence[float], scores: Sequence[float]) -> list[int]:

@@ -5,6 +5,9 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy.stats import t
+
+from protosweep.reports.stats import residual_variance
 
 CALIBRATION = 3  # configurations that run every seed, to measure the noise
 CHANCE_TO_WIN = 0.1
@@ -20,14 +23,11 @@ def could_still_win(
     Configurations share seeds, so the comparison is paired. Its noise is what remains of the
     complete configurations' scores when each one's mean and each seed's mean are taken out.
     """
-    from scipy.stats import t
-
     if len(complete) < CALIBRATION or not 0 < len(scores) < len(best):
         return True
     table = np.array([[row[seed] for seed in best] for row in complete[-RECENT:]])
-    residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
-    freedom = (table.shape[0] - 1) * (table.shape[1] - 1)
-    variance = 2 * np.square(residuals).sum() / freedom
+    noise, freedom = residual_variance(table)
+    variance = 2 * noise  # of a difference
     lead = np.mean([score - best[seed] for seed, score in scores.items()])
     return bool(lead + t.ppf(1 - CHANCE_TO_WIN, freedom) * math.sqrt(variance * (1 / len(scores) - 1 / len(best))) >= 0)
 

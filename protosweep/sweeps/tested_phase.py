@@ -66,6 +66,7 @@ def tested_phase(plan: Plan, sweep: SweepRecord, winners: dict[str, dict[str, An
     else:
         seeds = tested.seed_list if tested else []
         phase = FixedPhase(_assignments(plan, sweep, [(contender, seeds) for contender in contenders]))
+    # A winner whose arm has only moved in the list has a new key, and has not been beaten.
     present = {(one.search, one.key.split("-")[-1]) for one in contenders if one.search}
     for stale in sweep.phase(_phase_of(plan)):
         if any(stale.key == contender.key for contender in contenders):
