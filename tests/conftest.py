@@ -28,7 +28,16 @@ for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "OPENAI_BASE_URL", "OPENAI_AP
     os.environ.pop(name, None)
 
 
-LONGEST_FIRST = ["test_cluster", "test_faults", "test_gpu_nodes", "test_sweeps", "test_devices", "test_training"]
+LONGEST_FIRST = [
+    "test_slurm",
+    "test_cluster",
+    "test_faults",
+    "test_gpu_nodes",
+    "test_encoding",
+    "test_sweeps",
+    "test_devices",
+    "test_training",
+]
 
 
 def pytest_collection_modifyitems(items):

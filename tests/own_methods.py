@@ -31,8 +31,8 @@ class PatchModel(Model):
         self.attr_rows, self.obj_rows = (nn.Parameter(torch.zeros(len(words), 32)) for words in (attrs, objs))
 
     @classmethod
-    def reader(cls, encoder, paths):
-        return encoder.patch_tokens(paths)
+    def image_work(cls, settings, encoder, paths):
+        return encoder.patch_token_work(paths)
 
     def image(self, inputs):
         return only_pairs(self.project(inputs[:, 1:]))

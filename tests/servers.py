@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from protosweep.platform.mlflow.client import OFFLINE
+from protosweep.platform.mlflow import OFFLINE
 from protosweep.platform.ray import reaper
 from protosweep.system.devices import LOGICAL_GPUS
 from tests import support
@@ -31,6 +31,11 @@ def marked(name, value):
             if process.environ().get(name) == value and process.status() != psutil.STATUS_ZOMBIE:
                 found.append(process)
     return found
+
+
+def variable(process, name):
+    with contextlib.suppress(psutil.Error):
+        return process.environ().get(name)
 
 
 def title(process):
@@ -112,6 +117,10 @@ class Nodes:
         command = [RAY, "job", "submit", "--address", self.dashboard, "--runtime-env-json", runtime]
         command += ["--", "python", "-m", "protosweep", *arguments]
         return subprocess.run(command, cwd=folder, env=self.env, capture_output=True, text=True, timeout=400)
+
+    def job(self, action, *arguments):
+        command = [RAY, "job", action, "--address", self.dashboard, *arguments]
+        subprocess.run(command, env=self.env, capture_output=True, check=True, timeout=400)
 
     def driver_env(self):
         return self.env | {"RAY_ADDRESS": self.address, "PROTOSWEEP_HOME": os.environ.get("PROTOSWEEP_HOME", "")}

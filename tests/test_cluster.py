@@ -12,6 +12,7 @@ import pytest
 
 import protosweep
 from protosweep.platform.ray.cluster import Cluster
+from protosweep.spec import load_spec
 from protosweep.system.environment import usable_cores
 from tests import fault_campaign, servers, support
 from tests.fault_campaign import Sweep
@@ -59,6 +60,18 @@ def test_a_jobs_exit_status_tells_of_a_failed_run(nodes, mirrored):
     support.write("job/spec.yaml", "method: broken:train\nsearch: {seeds: [0]}")
     failed = nodes.submit("job", "sweep", "spec.yaml", "--home", str(mirrored.home))
     assert failed.returncode == 1 and "1 run(s) failed" in failed.stdout
+
+
+def test_a_job_that_is_stopped_leaves_a_report_of_what_finished(nodes, tmp_path, empty_mirror):
+    sweep = Sweep(tmp_path / "sweep", nodes.driver_env(), empty_mirror)
+    command = [*support.COMMAND, "sweep", str(sweep.folder / "spec.yaml"), "--home", str(sweep.home)]
+    nodes.job("submit", "--no-wait", "--submission-id=stopped", "--", *command)
+    support.wait_until(sweep.done)
+    (sweep.folder / "slow").touch()
+    done = sweep.done()
+    nodes.job("stop", "stopped")
+    listed = (sweep.home / "sweeps/walk/report/runs.csv").read_text()
+    assert all(run_id in listed for run_id, _ in done.values()) and len(sweep.done()) < 12
 
 
 THREE_KINDS = """
@@ -132,6 +145,14 @@ def test_a_sweep_waits_for_the_cluster_files_gpus(private_ray, store, tmp_path, 
         with pytest.raises(protosweep.InputError, match="no node has that or can come"):
             cluster.fit(1, 64, "a trial")
     assert "waiting for the autoscaler" in capsys.readouterr().err
+
+
+def test_memory_is_set_aside_for_each_trial(private_ray, store):
+    with closing(Cluster(store)) as cluster:
+        (node,) = cluster.nodes()
+        assert cluster.slots(cluster.fit(0.1, 0, "a trial", int(node["memory"] / 3.5))) == 3
+        with pytest.raises(protosweep.InputError, match=r"1.02e\+06G of memory, and no node has that"):
+            cluster.fit(1, 0, "a trial", load_spec({"method": "m", "resources": {"memory": "1000T"}}).resources.memory)
 
 
 def test_local_mode_stays_on_loopback_ships_nothing_and_shares_its_home(tmp_path):

@@ -1,4 +1,4 @@
-"""`ray_cluster.yaml` against Ray's own code and EC2's schema, and what the platform assumes of its libraries."""
+"""`ray_cluster.yaml` and `ray_job.yaml` against their schemas, and what the platform assumes of its libraries."""
 
 import importlib.metadata
 import re
@@ -6,6 +6,8 @@ import subprocess
 import tomllib
 
 import botocore.session
+import jsonschema
+import kubernetes_validate
 import pytest
 import yaml
 from botocore.validate import validate_parameters
@@ -15,7 +17,7 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 
 import protosweep
 from protosweep.platform.mlflow import client as tracking
-from protosweep.platform.mlflow import experiments
+from protosweep.platform.mlflow import experiments, places
 from protosweep.platform.mlflow.mirror import Mirror
 from protosweep.platform.ray import internals
 from protosweep.store.sweep_record import SweepRecord
@@ -55,6 +57,39 @@ def test_every_node_installs_the_same_versions_and_raises_its_file_limit(config,
     assert set(re.findall(r"--[\w-]+", starting)) <= {flag for option in start.params for flag in option.opts}
 
 
+@pytest.fixture(scope="module")
+def manifests():
+    return list(yaml.safe_load_all((support.REPOSITORY / "ray_job.yaml").read_text()))
+
+
+def test_kubernetes_accepts_the_volume_and_the_pods_which_all_keep_the_home_on_it(manifests):
+    claim, job = manifests
+    cluster = job["spec"]["rayClusterSpec"]
+    assert cluster["rayVersion"].split(".")[:2] == importlib.metadata.version("ray").split(".")[:2]
+    kubernetes_validate.validate(claim, kubernetes_validate.latest_version(), strict=True)
+    for group in [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]:
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, **group["template"]}
+        kubernetes_validate.validate(pod, kubernetes_validate.latest_version(), strict=True)
+        ((container,), (volume,)) = pod["spec"]["containers"], pod["spec"]["volumes"]
+        assert volume["persistentVolumeClaim"]["claimName"] == claim["metadata"]["name"]
+        assert container["volumeMounts"] == [{"name": volume["name"], "mountPath": "/shared"}]
+        assert {"name": "PROTOSWEEP_HOME", "value": "/shared/home"} in container["env"]
+
+
+def test_kuberay_accepts_the_job(manifests):
+    """The schema is in KubeRay's repository, under ray-operator/config/crd/bases, and in no package."""
+
+    def closed(schema):
+        if not isinstance(schema, dict):
+            return schema
+        no_others = {"additionalProperties": False} if schema.get("type") == "object" and "properties" in schema else {}
+        return no_others | {key: closed(value) for key, value in schema.items()}
+
+    definition = yaml.safe_load(support.outside_file("ray.io_rayjobs.yaml").read_text())
+    (version,) = [version for version in definition["spec"]["versions"] if version["name"] == "v1"]
+    jsonschema.validate(manifests[1], closed(version["schema"]["openAPIV3Schema"]))
+
+
 def test_the_constraints_pin_every_dependency_and_name_no_address():
     lines = [line for line in (support.REPOSITORY / "constraints.txt").read_text().splitlines() if line[0] != "#"]
     assert all(re.fullmatch(r"[\w.-]+==[\w.]+", line) for line in lines)
@@ -80,11 +115,11 @@ def test_databricks_gets_an_absolute_experiment_path(in_process, mirrored, monke
     """A local MLflow store stands in for the workspace."""
     support.write("flat.py", "def train(params, seed):\n    return {'val/score': 1}")
     protosweep.sweep({"name": "mine", "method": "flat:train"})
-    client = tracking.MlflowClient(tracking.tracking_uri(mirrored))
+    client = tracking.MlflowClient(places.tracking_uri(mirrored))
     for module in (tracking, experiments):
         monkeypatch.setattr(module, "MlflowClient", lambda _uri: client)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks://profile")
-    monkeypatch.setenv(tracking.DATABRICKS_FOLDER, folder)
+    monkeypatch.setenv(places.DATABRICKS_FOLDER, folder)
     assert client.get_experiment(Mirror(SweepRecord(mirrored, "mine")).experiment).name == path
     with pytest.raises(protosweep.InputError, match="no finished run of 'mine'"):
         protosweep.sigma("mlflow:mine", "baseline")

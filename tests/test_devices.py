@@ -1,7 +1,5 @@
 """The branches that only a GPU takes, under pretend CUDA."""
 
-import itertools
-import os
 import warnings
 
 import pytest
@@ -12,8 +10,6 @@ import protosweep
 from protosweep.selftests import checks
 from protosweep.selftests.benchmarks.common import random_learner
 from protosweep.spec import load_spec
-from protosweep.store import Store
-from protosweep.sweeps.executor import InProcessExecutor
 from protosweep.sweeps.plan import Plan
 from protosweep.system import devices
 from protosweep.trainables.core import runner
@@ -186,56 +182,3 @@ def test_a_worker_compiles_more_adapter_widths_than_torchs_limit(tiny, store, co
         trainable = build(tiny, store, "tuning=full", "compile=true", f"adapter_width={width}")
         trainable.learner.step(next(trainable.batches.epoch(0)))
     assert len(count_graphs) == 10
-
-
-@pytest.fixture
-def views(samples):
-    return samples.classification("zero", val_images=2)
-
-
-def test_views_are_the_same_on_one_core_and_on_several(views, tmp_path, monkeypatch):
-    from protosweep.trainables.classification import images
-
-    draw = images.AugmentedViews.__getitem__
-
-    def noting_the_process(self, position):
-        support.write(tmp_path / "drawers" / str(os.getpid()), "")
-        return draw(self, position)
-
-    monkeypatch.setattr(images.AugmentedViews, "__getitem__", noting_the_process)
-    found = []
-    for cores in (1, 3):
-        monkeypatch.setattr(torch, "get_num_threads", lambda cores=cores: cores)
-        plan = Plan(load_spec(views), Store(f"home-{cores}"))
-        inputs = plan.main.inputs
-        drawn = images.view_features(inputs.settings, 0, inputs.encoder, inputs.images("test")[0])
-        found.append(torch.stack(list(drawn)))
-    assert torch.equal(*found)
-    assert len(list((tmp_path / "drawers").iterdir())) == 1 + 3
-
-
-def test_each_seeds_views_are_encoded_before_the_trials(views, store, monkeypatch):
-    spec = views | {
-        "space": {"lr": [0.1, 0.2]},
-        "method": "tpt",
-        "search": {"seeds": [0, 1]},
-        "confirm": {"seeds": [5]},
-    }
-    plan = Plan(load_spec(spec), store)
-    assert [(stage.seed, stage.test) for stage in plan.stages] == [(0, False), (1, False), (5, True)]
-    InProcessExecutor(plan).warm(plan.stages)
-    monkeypatch.delattr("protosweep.trainables.classification.images.AugmentedViews")
-    for seed, test in [(0, False), (1, False), (5, True)]:
-        assert runner.run(plan.job(plan.point({"lr": 0.2}), seed, test), plan.workspace).state == "done"
-
-
-def test_a_trial_can_stop_while_it_encodes_views_or_waits_for_them(views, store):
-    plan, pauses = Plan(load_spec(views, ["val_images=null"]), store), itertools.count()
-    plan.workspace.stop_requested = lambda: next(pauses) >= 2
-    job = plan.job(plan.main, 0, False)
-    with pytest.raises(protosweep.Interrupted):
-        runner.run(job, plan.workspace)
-    assert not list(store.cache_folder("views").rglob("*.safetensors"))
-    (lock,) = store.home.glob("locks/views-*.lock")
-    with store.lock(lock.stem), pytest.raises(protosweep.Interrupted):
-        runner.run(job, plan.workspace)

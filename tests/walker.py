@@ -2,12 +2,15 @@
 
 import os
 import time
+from pathlib import Path
 
 import numpy as np
 
 from protosweep.files import derive_seed, digest
 from protosweep.language.generate import Recipe, Subject, TextJob
 from protosweep.trainables.protocol import Settings
+
+SLOW_STEP_SECONDS = 4  # while there is a file `slow` beside the log
 
 
 class WalkerSettings(Settings):
@@ -47,9 +50,13 @@ class Walker:
                     os.getpid(),
                     os.environ.get("PROTOSWEEP_TEST_NODE"),
                     os.environ.get("PYTORCH_CUDA_ALLOC_CONF"),
+                    os.environ.get("SLURMD_NODENAME"),
                     file=log,
                 )
             time.sleep(self.settings.pause)
+            slow_until = time.monotonic() + SLOW_STEP_SECONDS
+            while Path(self.settings.log).with_name("slow").exists() and time.monotonic() < slow_until:
+                time.sleep(0.05)
             self.position = np.sin(3 * self.position + self.seed) + self.steps / 7
             self.steps += 1
         return self.evaluate("val")

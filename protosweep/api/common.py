@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from protosweep.errors import InputError, listing, unknown
+from protosweep.reports.sigma import SigmaTable
+from protosweep.spec import Spec, load_spec
 from protosweep.store import Store
 from protosweep.store.sweep_record import Run, SweepRecord, sweep_names
+from protosweep.trainables.user.imports import refuse_inside_an_import
 
 if TYPE_CHECKING:
     from protosweep.reports.results import SweepResults
-    from protosweep.reports.sigma import SigmaTable
     from protosweep.sweeps.plan import Plan
 
 Place = str | Path
@@ -26,7 +28,7 @@ class SweepResult:
     """
 
     name: str
-    table: "SigmaTable"
+    table: SigmaTable
     report: Path
     runs: list[dict[str, Any]]
     winner: dict[str, Any] | None
@@ -43,13 +45,15 @@ def as_path(place: Place) -> Path:
     return Path(place).expanduser().absolute()
 
 
-def planned_for(spec: SpecSource, overrides: Sequence[str], home: Place | None, download: bool = True) -> "Plan":
-    from protosweep.spec import load_spec
-    from protosweep.sweeps.plan import Plan
-    from protosweep.trainables.user.imports import refuse_inside_an_import
-
+def loaded(spec: SpecSource, overrides: Sequence[str]) -> Spec:
     refuse_inside_an_import()
-    return Plan(load_spec(spec, overrides), Store(home), download)
+    return load_spec(spec, overrides)
+
+
+def planned_for(spec: SpecSource, overrides: Sequence[str], home: Place | None, download: bool = True) -> "Plan":
+    from protosweep.sweeps.plan import Plan
+
+    return Plan(loaded(spec, overrides), Store(home), download)
 
 
 def listed(run: Run) -> dict[str, Any]:

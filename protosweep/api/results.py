@@ -37,8 +37,8 @@ def report(name: str, *others: str, baseline: str | None = None, home: Place | N
 
 def sync(name: str | None = None, *, home: Place | None = None) -> list[str]:
     """Bring MLflow up to date with the store. Sweeps that are running keep their own mirror, and are left alone."""
-    from protosweep.platform.mlflow.client import without_secrets
     from protosweep.platform.mlflow.mirror import Mirror
+    from protosweep.platform.mlflow.places import without_secrets
 
     store = Store(home)
     records = [SweepRecord.existing(store, one) for one in ([name] if name else sweep_names(store))]
@@ -73,8 +73,8 @@ def sigma(
     if margin is not None and not 0 < margin < float("inf"):
         raise InputError(f"the margin must be above 0, not {margin}")
     if str(results).startswith("mlflow:"):
-        from protosweep.platform.mlflow.client import tracking_uri
         from protosweep.platform.mlflow.experiments import read_experiment
+        from protosweep.platform.mlflow.places import tracking_uri
 
         found = read_experiment(tracking_uri(Store(home)), str(results)[7:], metrics, method_key, seed_key)
     else:

@@ -3,16 +3,12 @@
 import os
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from protosweep.api.common import Place, find_run, listed
 from protosweep.errors import WorkError, first_line
 from protosweep.store import Store, housekeeping, lookup, standing
 from protosweep.store.sweep_record import SweepRecord, sweep_names
-from protosweep.system.files import write_text
-
-if TYPE_CHECKING:
-    pass
 
 
 def status(name: str | None = None, *, home: Place | None = None) -> dict[str, Any]:
@@ -55,7 +51,7 @@ def stop(name: str, *, wait: float = 60, home: Place | None = None) -> bool:
     if not record.is_running:
         SweepRecord.existing(record.store, name)
         return True
-    write_text(record.stop_request, "")
+    record.request_stop()
     deadline = time.monotonic() + wait
     while record.is_running and time.monotonic() < deadline:
         time.sleep(0.2)
@@ -67,8 +63,8 @@ def rm(name: str, *, runs: bool = False, home: Place | None = None) -> list[str]
     record = SweepRecord.existing(Store(home), name)
     with record.only_driver():
         if os.environ.get("MLFLOW_TRACKING_URI") or (record.store.home / "mlflow.db").exists():
-            from protosweep.platform.mlflow.client import without_secrets
             from protosweep.platform.mlflow.mirror import Mirror
+            from protosweep.platform.mlflow.places import without_secrets
 
             try:
                 Mirror(record).remove()

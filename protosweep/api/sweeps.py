@@ -1,14 +1,18 @@
 """Starting work."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import closing, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from protosweep.api.common import Place, SpecSource, SweepResult, as_path, planned_for, result_of
+from protosweep.api.common import Place, SpecSource, SweepResult, as_path, loaded, planned_for, result_of
+from protosweep.api.receipt import Receipt
 from protosweep.errors import InputError, unknown
 from protosweep.store import Record, Store
 from protosweep.store.sweep_record import SweepRecord
+from protosweep.system.progress import say
 
 if TYPE_CHECKING:
     from protosweep.sweeps.estimate import Forecast
@@ -16,11 +20,43 @@ if TYPE_CHECKING:
 
 def sweep(spec: SpecSource, *overrides: str, home: Place | None = None, restart: bool = False) -> SweepResult:
     """Run or resume a sweep. Failed runs do not raise: see the result's `failed`."""
-    planned = planned_for(spec, overrides, home)
+    asked, store = loaded(spec, overrides), Store(home)
+    receipt = Receipt(asked, store)
+    if not restart and (finished := receipt.result()):
+        return finished
+    from protosweep.sweeps.plan import Plan
+
+    planned = Plan(asked, store)
     planned.check_local()
     from protosweep.platform.driver import driver_for
 
-    return result_of(*driver_for(planned).run(restart))
+    driver = driver_for(planned)
+    result = result_of(*driver.run(restart))
+    if result.finished and not result.failed and driver.inputs and driver.is_mirrored:
+        receipt.keep(driver.record, driver.inputs, driver.notes, replace(result, trained=0))
+    return result
+
+
+def slurm(
+    spec: Place, *overrides: str, sbatch: Sequence[str] = (), submit: bool = True, home: Place | None = None
+) -> str:
+    """Check a sweep, submit it with the options in `sbatch`, and give the job's id. Or only give its script."""
+    from protosweep.platform.slurm import script
+    from protosweep.sweeps.estimate import forecast
+    from protosweep.sweeps.identity import refusal
+
+    if not isinstance(spec, str | Path):
+        raise InputError("a job reads its spec when it starts, so the spec must be a file")
+    planned = planned_for(spec, overrides, home, download=False)
+    text = script.batch_script(planned.spec.name, [str(spec), *overrides], planned.store.home, sbatch)
+    found = forecast(planned)
+    if found.refusal:
+        raise InputError(found.refusal)
+    if found.changed:
+        raise refusal(planned.spec.name, found.changed)
+    for missing in found.missing:
+        say(f"Note: the job will fetch this, which takes a node that reaches the internet: {missing}")
+    return script.submit(text, sbatch) if submit else text
 
 
 def retry(name: str, *run_ids: str, home: Place | None = None) -> SweepResult:

@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from protosweep.backbones import loading, source
+from protosweep.backbones.image_work import ImageWork, a_core_for_each
 from protosweep.backbones.row_cache import RowCache
-from protosweep.data.images import contents, open_image
-from protosweep.errors import InputError
+from protosweep.data.images import open_image
 from protosweep.store import Store
 from protosweep.system.devices import Precision, tensor_float32
 from protosweep.system.progress import progress
@@ -99,39 +99,36 @@ class Encoder:
                 yield self.texts(group)
                 advance(len(group))
 
-    def per_image(
+    def image_work(
         self, stage: str, recipe: object, paths: Sequence[Path], compute: Callable[[list[Path]], np.ndarray], shard: int
-    ) -> Callable[[Sequence[int]], Tensor]:
-        """Cache `compute`'s row for each image, and return a reader of rows by position in `paths`."""
-        found = contents(paths, self.store)
-        if problem := next((content.problem for content in found if content.problem), None):
-            raise InputError(problem)
-        keys = [content.digest for content in found]
-        path_of = dict(zip(keys, paths, strict=True))
-        cache = RowCache(self.store, stage, recipe, self.pause_point)
-        cache.fill(keys, lambda part: compute([path_of[key] for key in part]), f"Encoding images ({stage})", shard)
-        return lambda positions: torch.from_numpy(cache.read([keys[position] for position in positions]))
+    ) -> ImageWork:
+        """`recipe` names all that decides a row besides the picture."""
+        return ImageWork(RowCache(self.store, stage, recipe, self.pause_point), paths, compute, shard)
 
-    def pixels(self, paths: Sequence[Path], backbone: "Backbone") -> Callable[[Sequence[int]], Tensor]:
-        """A reader of uint8 [image, 3, side, side], decoded once for every trial."""
-        return self.per_image("pixels", repr(backbone.framing), paths, lambda part: decode(part, backbone), 512)
+    def pixel_work(self, paths: Sequence[Path]) -> ImageWork:
+        """uint8 [image, 3, side, side], decoded once for every trial."""
+        backbone = self.backbone(self.half_precision)
+        return self.image_work("pixels", repr(backbone.framing), paths, lambda part: decode(part, backbone), 512)
 
-    def raw_images(self, paths: Sequence[Path]) -> Tensor:
+    def feature_work(self, paths: Sequence[Path]) -> ImageWork:
         """Unnormalised features [image, dim]."""
-        half = self.precision == "bf16"
+        half, on_cpu = self.precision == "bf16", self.device == "cpu"
 
-        @torch.no_grad()
         def encode(part: list[Path]) -> np.ndarray:
             backbone = self.backbone(half)
-            batches = torch.from_numpy(decode(part, backbone)).split(8 if self.device == "cpu" else 128)
-            with self.autocast(half), tensor_float32(self.uses_tf32):
-                return torch.cat([backbone.encode_pixels(batch) for batch in batches]).float().cpu().numpy()
 
-        read = self.per_image("features", self.cache_name(half), paths, encode, 64 if self.device == "cpu" else 1024)
-        return read(range(len(paths))).to(self.device)
+            def encode_batch(batch: Tensor) -> Tensor:
+                with torch.no_grad(), self.autocast(half):
+                    return backbone.encode_pixels(batch)
 
-    def patch_tokens(self, paths: Sequence[Path]) -> Callable[[Sequence[int]], Tensor]:
-        """A reader of the image tower's last tokens, [image, token, width], on the CPU. A class token is the first."""
+            batches = torch.from_numpy(decode(part, backbone)).split(8 if on_cpu else 128)
+            with tensor_float32(self.uses_tf32):
+                return torch.cat(a_core_for_each(encode_batch, batches, self.device)).float().cpu().numpy()
+
+        return self.image_work("features", self.cache_name(half), paths, encode, 64 if on_cpu else 1024)
+
+    def patch_token_work(self, paths: Sequence[Path]) -> ImageWork:
+        """The image tower's last tokens, [image, token, width]. A class token is the first."""
 
         @torch.no_grad()
         def encode(part: list[Path]) -> np.ndarray:
@@ -139,7 +136,10 @@ class Encoder:
             with tensor_float32(self.uses_tf32):
                 return backbone.patch_tokens(torch.from_numpy(decode(part, backbone))).cpu().numpy()
 
-        return self.per_image("patches", self.cache_name(), paths, encode, 64)
+        return self.image_work("patches", self.cache_name(), paths, encode, 64)
+
+    def raw_images(self, paths: Sequence[Path]) -> Tensor:
+        return self.feature_work(paths).reader()(range(len(paths))).to(self.device)
 
     def images(self, paths: Sequence[Path]) -> Tensor:
         """Unit features [image, dim]."""

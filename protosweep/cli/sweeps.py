@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import itertools
 import shlex
 from dataclasses import asdict
 from pathlib import Path
@@ -84,6 +85,24 @@ def sweep(
         overrides.append(f"budget={budget}")
     _as_a_driver()
     _finish(api.sweep(spec, *overrides, home=home, restart=restart))
+
+
+@app.command()
+def slurm(
+    spec: Spec,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]... [-- SBATCH_OPTIONS]", help="Overrides, and after -- sbatch's options."),
+    ] = None,
+    only_print: Annotated[bool, typer.Option("--print", help="Show the script, and submit nothing.")] = False,
+    home: Home = None,
+) -> None:
+    """Submit a sweep to Slurm. It requeues itself before the time limit."""
+    overrides = list(itertools.takewhile(lambda word: not word.startswith("-"), arguments or ()))
+    options = (arguments or [])[len(overrides) :]
+    print(api.slurm(spec, *overrides, sbatch=options, submit=not only_print, home=home).rstrip())
+    if not only_print:
+        say("The job is submitted. 'protosweep status' shows how the sweep stands.")
 
 
 @app.command()

@@ -19,7 +19,7 @@ app = typer.Typer()
 @app.command()
 def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000, home: Home = None) -> None:
     """Serve MLflow's UI on loopback."""
-    from protosweep.platform.mlflow.client import ui_arguments
+    from protosweep.platform.mlflow.ui import ui_arguments
 
     store = Store(home)
     api.sync(home=store.home)

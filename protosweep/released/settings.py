@@ -32,6 +32,9 @@ class HookedInputs(core_inputs.Inputs):
     def text_follows_seed(self) -> bool:
         return "text" in self.settings.active().get("vary", ())
 
+    def image_work(self, seed: int, test: bool) -> list[Any]:
+        return self.settings.usual_inputs(self.workspace).image_work(seed, test)
+
     def warm(self, seed: int, test: bool) -> None:
         self.settings.warm(seed, test, self.workspace)
 

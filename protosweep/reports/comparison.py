@@ -4,13 +4,15 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import PlainSerializer, PlainValidator
 
 from protosweep.reports import sequential, stats
 
 Outcome = Literal["better", "worse", "equivalent", "not distinguishable", "untested"]
+StoredArray = Annotated[np.ndarray, PlainValidator(lambda values: np.array(values)), PlainSerializer(np.ndarray.tolist)]
 # With a coarse metric, fewer seeds than this agree too often by chance.
 CONSTANT_AFTER = 5
 
@@ -27,7 +29,7 @@ class Cell:
     method: str
     values: dict[str, float]
     run_ids: list[str] = field(default_factory=list)
-    per_image: np.ndarray | None = None
+    per_image: StoredArray | None = None
     ignores_seed: bool = False
 
     @property

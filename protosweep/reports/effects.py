@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from protosweep.reports.stats import residual_variance
 from protosweep.search_spaces.space import Domain, Range, Space
@@ -28,7 +28,7 @@ def _seed_offsets(by_seed: Sequence[Mapping[int, float]]) -> dict[int, float]:
         return {}
     terms = len(seeds) - 1
     between = len(table) * np.square(offsets).sum() / terms
-    is_clear = between > stats.f.isf(SURE_LEVEL, terms, freedom) * within
+    is_clear = between > scipy.stats.f.isf(SURE_LEVEL, terms, freedom) * within
     return dict(zip(seeds, offsets.tolist(), strict=True)) if is_clear else {}
 
 
@@ -64,7 +64,7 @@ def _surprise(shapes: list[np.ndarray], scores: np.ndarray, seeds: np.ndarray) -
             along = (seeds * centred) @ basis
             fitted = np.linalg.solve((seeds[:, None] * basis.T) @ basis, along[..., None])[..., 0]
             explained = (fitted * along).sum(1) / np.where(total > 0, total, 1)
-            chance = stats.beta.sf(np.clip(explained, 0, 1), terms / 2, freedom / 2)
+            chance = scipy.stats.beta.sf(np.clip(explained, 0, 1), terms / 2, freedom / 2)
             found = np.maximum(found, -np.log(np.maximum(chance, 1e-300)))
     return found
 

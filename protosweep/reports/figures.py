@@ -1,19 +1,20 @@
 """The report's figures, as SVG."""
 
+from __future__ import annotations
+
 import io
 import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure as Canvas
-from matplotlib.rcsetup import cycler
 
 from protosweep.reports.document import Figure
 from protosweep.reports.sigma import Row
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b5b95", "#555555"]
 STYLE: dict[Any, Any] = {
@@ -21,13 +22,16 @@ STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": cycler(color=COLOURS),
+    "axes.prop_cycle": f"cycler(color={COLOURS})",
     "svg.hashsalt": "protosweep",
     "legend.frameon": False,
 }
 
 
 def draw(name: str, caption: str, paint: Callable[[Axes], object], height: float = 2.7) -> Figure:
+    import matplotlib  # only now, as it takes most of a second
+    from matplotlib.figure import Figure as Canvas
+
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):  # glyphs that the font lacks
         canvas = Canvas(figsize=(4.6, height), layout="constrained")
         paint(canvas.subplots())

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+import scipy  # its parts load when they are first used, and `stats` takes a second
 
 LEVEL = 0.05
 POWER = 0.8
@@ -34,7 +34,7 @@ def summarise(values: Sequence[float]) -> Summary:
     if n == 1:
         return Summary(n, mean, None, None)
     sd = statistics.stdev(values)  # exact arithmetic: equal values give 0, not 1e-16
-    half = float(special.stdtrit(n - 1, 1 - LEVEL / 2)) * sd / math.sqrt(n)
+    half = float(scipy.special.stdtrit(n - 1, 1 - LEVEL / 2)) * sd / math.sqrt(n)
     return Summary(n, mean, sd, (mean - half, mean + half))
 
 
@@ -60,7 +60,7 @@ class Difference:
     def interval_at(self, level: float) -> Interval | None:
         if self.interval is None or self.freedom is None:
             return self.interval
-        wider = special.stdtrit(self.freedom, 1 - level / 2) / special.stdtrit(self.freedom, 1 - LEVEL / 2)
+        wider = scipy.special.stdtrit(self.freedom, 1 - level / 2) / scipy.special.stdtrit(self.freedom, 1 - LEVEL / 2)
         half = float(wider) * (self.interval[1] - self.interval[0]) / 2
         return self.delta - half, self.delta + half
 
@@ -96,7 +96,7 @@ def difference(arm: Mapping[Any, float], baseline: Mapping[Any, float]) -> Diffe
         return found
     a, b = [arm[seed] for seed in (baseline if found.paired else arm)], list(baseline.values())
     with warnings.catch_warnings(action="ignore"):  # differences that are nearly constant
-        result = stats.ttest_rel(a, b) if found.paired else stats.ttest_ind(a, b, equal_var=False)
+        result = scipy.stats.ttest_rel(a, b) if found.paired else scipy.stats.ttest_ind(a, b, equal_var=False)
         low, high = np.nan_to_num(result.confidence_interval(1 - LEVEL), nan=found.delta)
     return replace(
         found,
@@ -113,9 +113,10 @@ def seeds_needed(effect: float, paired: bool) -> int | None:
 
     def enough(n: int) -> bool:
         freedom = (n - 1) * (1 if paired else 2)
-        critical, shift = stats.t.isf(LEVEL / 2, freedom), effect * math.sqrt(n)
+        critical, shift = scipy.stats.t.isf(LEVEL / 2, freedom), effect * math.sqrt(n)
         return bool(
-            shift > 100 or stats.nct.sf(critical, freedom, shift) + stats.nct.sf(critical, freedom, -shift) >= POWER
+            shift > 100
+            or scipy.stats.nct.sf(critical, freedom, shift) + scipy.stats.nct.sf(critical, freedom, -shift) >= POWER
         )
 
     found = 2 + bisect.bisect_left(range(2, MAX_SEEDS + 1), True, key=enough)
@@ -134,7 +135,7 @@ def paired_bootstrap(arm: np.ndarray, baseline: np.ndarray, resamples: int = 999
     differences = arm - baseline
     if np.ptp(differences) == 0:
         return (float(differences[0]),) * 2, 1.0 if differences[0] == 0 else min(2 * 0.5 ** len(arm), 1.0)
-    result = stats.bootstrap(
+    result = scipy.stats.bootstrap(
         (differences,), np.mean, n_resamples=resamples, batch=max(10**7 // len(arm), 1), method="percentile", rng=0
     )
     means = result.bootstrap_distribution
@@ -154,7 +155,7 @@ def least_clear_gap(scores: Sequence[Sequence[float]]) -> float:
     variance, freedom = residual_variance(np.array(scores))
     if not freedom:
         return 0.0
-    return float(special.stdtrit(freedom, 1 - LEVEL / 2)) * math.sqrt(2 * variance / len(scores[0]))
+    return float(scipy.special.stdtrit(freedom, 1 - LEVEL / 2)) * math.sqrt(2 * variance / len(scores[0]))
 
 
 def pareto_front(costs: Sequence[float], scores: Sequence[float]) -> list[int]:
@@ -178,9 +179,9 @@ def expected_best(values: Sequence[float], n: int) -> float:
 def expected_luck(n: int) -> float:
     """How many sd too good the best of n equal configurations looks."""
     z = np.linspace(-8, 8, 4001)
-    return float(np.trapezoid(z * n * stats.norm.pdf(z) * stats.norm.cdf(z) ** (n - 1), z))
+    return float(np.trapezoid(z * n * scipy.stats.norm.pdf(z) * scipy.stats.norm.cdf(z) ** (n - 1), z))
 
 
 def sd_interval(sd: float, n: int) -> Interval:
-    high, low = stats.chi2.ppf([1 - LEVEL / 2, LEVEL / 2], n - 1)
+    high, low = scipy.stats.chi2.ppf([1 - LEVEL / 2, LEVEL / 2], n - 1)
     return sd * math.sqrt((n - 1) / high), sd * math.sqrt((n - 1) / low)

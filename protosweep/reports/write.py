@@ -161,3 +161,11 @@ def write_files(folder: Path, files: dict[str, str]) -> None:
 
 def write_report(results: SweepResults) -> None:
     write_files(results.sweep.folder / "report", report_files(results))
+
+
+def write_brief_report(results: SweepResults) -> None:
+    """The tables alone, for when there may be no time to draw."""
+    sweep, table = results.sweep, results.table
+    body = [Section(TABLE_SECTION, [*formats.grids(table), formats.legend(table)])]
+    files = table_files(sweep.name, sweep.spec.about, table, body) | {"runs.csv": _runs_csv(results)}
+    write_files(sweep.folder / "report", files)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from protosweep.numerics.bank import PrototypeBank, Transport
@@ -83,3 +84,15 @@ def upper_class_scores(images: Tensor, prompts: Tensor, scale: float) -> Tensor:
         weights = torch.sigmoid(((1 - share) / share).log().clamp(0.1, 4) * u)
         columns.append((weights * scores).sum(1) / weights.sum(1))
     return torch.stack(columns, 1)
+
+
+def views(image: Image.Image, seed: int, count: int, side: int, augmix: bool) -> np.ndarray:
+    """torchvision's own crop, flip and AugMix, from the global generator: uint8 [view, 3, side, side]."""
+    from torchvision.transforms import v2
+
+    steps = [v2.RandomResizedCrop(side), v2.RandomHorizontalFlip(), v2.PILToTensor()]
+    if augmix:
+        steps.append(v2.AugMix(severity=1, all_ops=False))
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return torch.stack([v2.Compose(steps)(image) for _ in range(count)]).numpy()

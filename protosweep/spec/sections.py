@@ -86,9 +86,22 @@ class Resources(Section):
         le=64,
         description="GPUs for each trial, or a fraction. A built-in method or a script takes 1 where there is one.",
     )
+    memory: int | None = Field(
+        None, ge=2**20, description="Host memory that is set aside for each trial, such as `16G` or `500M`."
+    )
     isolate: bool = Field(False, description="Give each run of a function or a class a new process.")
 
     _whole_gpus = field_validator("gpu")(_whole_above_one)
+
+    @field_validator("memory", mode="before")
+    @classmethod
+    def _in_bytes(cls, size: Any) -> Any:
+        """Units are powers of 1,024, as Slurm's are. A bare number is bytes."""
+        if isinstance(size, str) and (match := re.fullmatch(r"(\d+\.?\d*) *([MGT])(I?B?)", size.strip().upper())):
+            return int(float(match[1]) * {"M": 2**20, "G": 2**30, "T": 2**40}[match[2]])
+        if size is not None and not (isinstance(size, int) and size >= 2**20):
+            raise ValueError("give a size with its unit, such as 16G or 500M")
+        return size
 
 
 class Describe(Section):

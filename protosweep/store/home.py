@@ -8,18 +8,21 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from protosweep.errors import InputError
+from protosweep.store.locks import is_held, lock_at
 from protosweep.store.records import INTERRUPTED, Record
 from protosweep.system.files import (
     FOLDER_NAME,
     Arrays,
     digest,
+    exists_now,
     file_digest,
     from_fields,
     read_arrays,
     read_json,
+    stamp,
     write_arrays,
     write_json,
 )
@@ -29,36 +32,16 @@ JOB_COPY = "working_dir_files"  # the folder under which Ray unpacks a job
 RUN_ID = re.compile(r"[0-9a-f]{20}")
 
 
-def is_held(lock: FileLock) -> bool:
-    if not os.path.exists(lock.lock_file):
-        return False
-    if not os.access(lock.lock_file, os.W_OK):
-        return _is_held_elsewhere(lock.lock_file)
-    try:
-        with lock.acquire(timeout=0):
-            return False
-    except Timeout:
-        return True
-
-
-def _is_held_elsewhere(path: str) -> bool:
-    """For a home that is only read here. filelock opens its file for writing."""
-    import fcntl
-
-    with open(path, "rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
-
-
 class Store:
-    """One home: where its parts lie, its locks, its run records and its caches."""
+    """One home: where its parts lie, its locks, its run records and its caches.
+
+    `inputs_read` gathers the files and folders whose content has been fingerprinted.
+    """
 
     def __init__(self, home: str | Path | None = None) -> None:
         chosen = home or os.environ.get("PROTOSWEEP_HOME") or platformdirs.user_data_dir("protosweep")
         self.home = Path(chosen).expanduser().resolve()
+        self.inputs_read: set[Path] = set()
         if JOB_COPY in self.home.parts:
             raise InputError(
                 f"the home {chosen} is inside a Ray job's temporary copy, and would be lost: give an absolute path"
@@ -77,6 +60,9 @@ class Store:
         if found["format"] > FORMAT:
             raise InputError(f"{self.home} has store format {found['format']}: upgrade protosweep to open it")
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"home": self.home, "inputs_read": set()}  # a worker has no use for a list of every image
+
     def run_folder(self, run_id: str) -> Path:
         if not re.fullmatch(r"[0-9a-f]+", run_id):
             raise InputError(f"'{run_id}' is not a run id")
@@ -91,8 +77,7 @@ class Store:
         return self.home / "cache" / stage
 
     def lock(self, name: str) -> FileLock:
-        """A lock that the operating system frees when its holder dies."""
-        return FileLock(self.home / "locks" / f"{name}.lock", thread_local=False)
+        return lock_at(self.home / "locks" / f"{name}.lock")
 
     def save(self, record: Record) -> None:
         folder = self.run_folder(record.id)
@@ -110,7 +95,7 @@ class Store:
             return None
         record = from_fields(Record, fields)
         if record.state == "running" and not is_held(self.lock(f"run-{run_id}")):
-            if (folder / "record.copy.json").exists():  # it finished between the two looks
+            if exists_now(folder / "record.copy.json"):  # it finished between the two looks
                 return from_fields(Record, read_json(folder / "record.copy.json") or fields)
             record.state, record.error = "failed", INTERRUPTED
         return record
@@ -168,11 +153,10 @@ class Store:
             return []
         memo_path = self.cache_folder(stage) / f"{digest(os.path.commonpath(paths))}.json"
         memo = read_json(memo_path) or {}
-        stamps = {}
-        for path in paths:
-            status = path.stat()
-            stamps[str(path)] = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        stale = [name for name, stamp in stamps.items() if name not in memo or memo[name][0] != stamp]
+        stamps = {str(path): stamp(path) for path in paths}
+        if not paths[0].is_relative_to(self.home / "cache"):
+            self.inputs_read.update(paths)
+        stale = [name for name, now in stamps.items() if now is None or name not in memo or memo[name][0] != now]
         if stale:
             answers = inspect([Path(name) for name in stale])
             memo.update({name: [stamps[name], answer] for name, answer in zip(stale, answers, strict=True)})
@@ -181,6 +165,7 @@ class Store:
 
     def content_digest(self, root: Path, paths: Sequence[Path] | None = None) -> str:
         """A hash of a file, or of the files under a folder, that does not depend on where it lies."""
+        self.inputs_read.add(root)
         if paths is None:
             paths = sorted(path for path in root.rglob("*") if path.is_file()) if root.is_dir() else [root]
         hashes = self.remembered("digests", paths, lambda stale: [file_digest(path) for path in stale])

@@ -11,15 +11,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from protosweep.errors import InputError
-from protosweep.store.home import Store, is_held
+from protosweep.store.home import Store
+from protosweep.store.locks import is_held, lock_at
 from protosweep.store.sweep_record import SweepRecord, sweep_names
 
 CACHE_FILE = re.compile(r"cache/[^/]+/([0-9a-f]{20}/)?[0-9a-f]{20}\.(safetensors|json)")
 LEFT_BY_A_CRASH = re.compile(r"\.[0-9a-f]{32}\.tmp|\.(progress|witness|starts)-[0-9a-f]{32}")
-CHECKPOINTS = ("latest.safetensors", "best.safetensors")
+CHECKPOINTS = ("latest.safetensors", "best.safetensors", "epochs.jsonl")
 
 
 def bytes_in(path: Path) -> int:
@@ -45,7 +46,7 @@ def usage(store: Store) -> dict[str, Any]:
 def clean(store: Store, checkpoints: bool, dry_run: bool) -> int:
     """Free what can be computed again. Records, finished weights, text banks and data always stay."""
     for lock in sorted(store.home.glob("locks/*.lock")):
-        if is_held(FileLock(lock)):
+        if is_held(lock_at(lock)):
             raise InputError(f"work is under way in this home ({lock.stem}): clean it when that has ended")
     hidden = list(store.home.glob(".*"))
     hidden += store.home.glob("runs/*/.*")  # what lies deeper is the method's own

@@ -11,10 +11,11 @@ from filelock import Timeout
 from protosweep.errors import InputError, unknown
 from protosweep.search_spaces.space import Choices
 from protosweep.spec import Spec
-from protosweep.store.home import Store, is_held
+from protosweep.store.home import Store
+from protosweep.store.locks import is_held, no_locks
 from protosweep.store.manifest import Manifest
 from protosweep.store.records import INTERRUPTED, Record, State
-from protosweep.system.files import Arrays, from_fields, read_arrays, read_json, write_json
+from protosweep.system.files import Arrays, from_fields, read_arrays, read_json, write_json, write_text
 from protosweep.system.secrets import change_texts, hider_for
 
 Phase = Literal["search", "confirm", "compare"]
@@ -99,12 +100,17 @@ class SweepRecord:
     def is_running(self) -> bool:
         return self.lock.is_locked or is_held(self.lock)
 
+    def request_stop(self) -> None:
+        write_text(self.stop_request, "")
+
     @contextmanager
     def only_driver(self) -> Iterator[None]:
         try:
             held = self.lock.acquire(timeout=1)
         except Timeout:
             raise InputError(f"another driver is running the sweep '{self.name}': 'protosweep stop' ends it") from None
+        except OSError as error:
+            raise no_locks(self.store.home, error) from None
         with held:
             self.read()  # as the last driver left it
             yield

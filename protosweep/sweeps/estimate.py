@@ -34,6 +34,7 @@ class Forecast:
     missing: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     refusal: str | None = None  # why the input is bad, as against not being fetched yet
+    changed: list[str] = field(default_factory=list)  # how it differs from a sweep of its name that has results
 
 
 def forecast(plan: Plan) -> Forecast:
@@ -60,8 +61,10 @@ def forecast(plan: Plan) -> Forecast:
             calls[bank] = max(calls.get(bank, 0), job.calls_to_come(plan.store))
         result.llm_calls = sum(calls.values())
         stored = sweep.stored_manifest
-        if stored and (changed := changes(stored, plan, kept_objective(plan, stored))):
-            result.notes.append(f"'{spec.name}' exists and would be refused: {'; '.join(changed)}")
+        if stored and any(run.state == "done" for run in sweep.all_runs()):
+            result.changed = changes(stored, plan, kept_objective(plan, stored))
+        if result.changed:
+            result.notes.append(f"'{spec.name}' exists and would be refused: {'; '.join(result.changed)}")
 
     to_train: list[Arm] = []
     for arm, seeds, known in attempt(lambda: _configurations(plan, sweep)) or []:

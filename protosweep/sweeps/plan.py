@@ -235,16 +235,20 @@ class Plan:
     def text_jobs(self) -> list[TextJob]:
         return [job for stage in self.stages if (job := stage.arm.inputs.text_job(stage.seed))]
 
-    def paths(self) -> list[str]:
-        """The files and folders that every node must see."""
+    def content_paths(self) -> list[str]:
+        """The files and folders that settings name."""
         found = set()
         for stage in self.stages:
-            if isinstance(script := stage.arm.method.code, Script) and JOB_COPY not in script.folder.parts:
-                found.add(str(script.folder))
             for key, value in stage.arm.settings.active().items():
                 if stage.arm.settings.note_on(key, Content):
                     found.add(str(value).rpartition(":")[2])  # a library's name may lead a model's path
         return sorted(path for path in found if path.startswith("/") and os.path.exists(path))
+
+    def paths(self) -> list[str]:
+        """The files and folders that every node must see."""
+        scripts = [code for stage in self.stages if isinstance(code := stage.arm.method.code, Script)]
+        folders = {str(script.folder) for script in scripts if JOB_COPY not in script.folder.parts}
+        return sorted(folders.union(self.content_paths()))
 
     def check_local(self) -> None:
         for stage in self.stages:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.stats import t
+import scipy
 
 from protosweep.reports.stats import residual_variance
 
@@ -29,7 +29,8 @@ def could_still_win(
     noise, freedom = residual_variance(table)
     variance = 2 * noise  # of a difference
     lead = np.mean([score - best[seed] for seed, score in scores.items()])
-    return bool(lead + t.ppf(1 - CHANCE_TO_WIN, freedom) * math.sqrt(variance * (1 / len(scores) - 1 / len(best))) >= 0)
+    quantile = scipy.special.stdtrit(freedom, 1 - CHANCE_TO_WIN)
+    return bool(lead + quantile * math.sqrt(variance * (1 / len(scores) - 1 / len(best))) >= 0)
 
 
 def epoch_floor(curves: Sequence[Sequence[float]]) -> dict[int, float]:

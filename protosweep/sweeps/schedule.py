@@ -11,10 +11,20 @@ ALIKE_FAILURES = 6
 
 
 class Schedule:
-    """`on_change` hears of every configuration that is added, runs, or settles."""
+    """`on_change` hears of every configuration that is added, runs, or settles.
 
-    def __init__(self, phase: Phase, sweep: SweepRecord, on_change: Callable[[Configuration], None]) -> None:
-        self.phase, self.sweep, self.on_change = phase, sweep, on_change
+    A run that `must_wait` becomes `held_back`, and nothing is handed out until the caller has prepared it.
+    """
+
+    def __init__(
+        self,
+        phase: Phase,
+        sweep: SweepRecord,
+        on_change: Callable[[Configuration], None],
+        must_wait: Callable[[Assignment], object] = lambda _run: False,
+    ) -> None:
+        self.phase, self.sweep, self.on_change, self.must_wait = phase, sweep, on_change, must_wait
+        self.held_back: Assignment | None = None
         self.in_flight: list[Assignment] = []
         self.trained = 0
         self.gave_up = False
@@ -47,9 +57,12 @@ class Schedule:
         return True
 
     def next(self) -> Assignment | None:
-        if not self.has_work():
+        if self.held_back or not self.has_work():
             return None
         assert self._ready is not None
+        if self.must_wait(self._ready):
+            self.held_back = self._ready
+            return None
         self.in_flight.append(self._ready)
         self._ready = None
         return self.in_flight[-1]

@@ -1,8 +1,10 @@
 """One sweep from start to end: check, describe, encode, search, confirm, report."""
 
+import functools
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Protocol
@@ -12,21 +14,28 @@ from protosweep.reports.results import SweepResults
 from protosweep.reports.write import write_report
 from protosweep.store.driver_log import logged_driver
 from protosweep.store.manifest import Manifest
+from protosweep.store.snapshot import Snapshot
 from protosweep.store.sweep_record import Configuration, Run, SweepRecord
 from protosweep.sweeps import phases
 from protosweep.sweeps.executor import Executor, Stop
 from protosweep.sweeps.identity import changes, identity, kept_objective, refusal
 from protosweep.sweeps.plan import Plan
+from protosweep.sweeps.prepared import Prepared
 from protosweep.sweeps.results import results_of
 from protosweep.sweeps.schedule import Schedule
 from protosweep.sweeps.search import NewSampler
 from protosweep.sweeps.search_phase import SearchPhase
+from protosweep.sweeps.stop_notice import noticing_a_stop
+from protosweep.sweeps.watched import snapshot_of_inputs
+from protosweep.system.files import exists_now
 from protosweep.system.progress import say
 from protosweep.trainables.core.signals import stop_on_signals
 
 
 class Mirror(Protocol):
     """A copy of the sweep's record in another tool. It is closed after the report is written."""
+
+    is_behind: bool
 
     def start(self) -> None: ...
 
@@ -36,7 +45,10 @@ class Mirror(Protocol):
 
 
 class Sweep:
-    """Runs a plan under its name. `run` and `retry` give the results, and how many runs they trained."""
+    """Runs a plan under its name. `run` and `retry` give the results, and how many runs they trained.
+
+    After `run`, `inputs` and `notes` are what it saw and said, and `is_mirrored` tells whether every mirror caught up.
+    """
 
     def __init__(
         self,
@@ -49,6 +61,9 @@ class Sweep:
         self.new_sampler, self.new_mirrors = new_sampler, new_mirrors
         self.record = SweepRecord(plan.store, self.spec.name)
         self.deadline = time.monotonic() + self.spec.budget if self.spec.budget else None
+        self.inputs: Snapshot | None = None
+        self.notes: list[str] = []
+        self.is_mirrored = False
 
     def run(self, restart: bool = False) -> tuple[SweepResults, int]:
         with self._only_driver():
@@ -56,14 +71,16 @@ class Sweep:
                 self.executor.check_resources()  # an impossible request should not wait for a download
             self.plan.check_inputs()
             manifest, restart = self._checked_manifest(restart)
-            for note in self.plan.notes():
+            self.inputs, self.notes = snapshot_of_inputs(self.plan), list(self.plan.notes())
+            for note in self.notes:
                 say(f"Note: {note}")
             return self._logged(lambda: self._do(self._first_phase(manifest, restart)))
 
     def _first_phase(self, manifest: Manifest, restart: bool) -> phases.Phase:
         jobs = self.plan.text_jobs()
         if any(job.shortfalls(self.plan.store) for job in jobs):
-            self.executor.describe(jobs)
+            with self._stoppable(signal.SIGTERM):
+                self.executor.describe(jobs)
         if restart:
             for key in list(self.record.configurations):
                 self.record.remove(key)
@@ -100,8 +117,18 @@ class Sweep:
     def _only_driver(self) -> Iterator[None]:
         with self.record.only_driver(), closing(self.executor):
             self.record.stop_request.unlink(missing_ok=True)
-            self.plan.workspace.stop_requested = self.record.stop_request.exists
+            self.plan.workspace.stop_requested = functools.partial(exists_now, self.record.stop_request)
             yield
+
+    @contextmanager
+    def _stoppable(self, *signals: int) -> Iterator[None]:
+        workspace = self.plan.workspace
+        with stop_on_signals(workspace, *signals), noticing_a_stop(self.record, workspace.stop_requested):
+            try:
+                yield
+            except Exception:
+                workspace.pause_point()  # a cancelled job's signal ends Ray too, and its errors are only a symptom
+                raise
 
     def _checked_manifest(self, restart: bool) -> tuple[Manifest, bool]:
         """The sweep's new manifest, and whether its configurations start afresh."""
@@ -151,23 +178,37 @@ class Sweep:
                 for mirror in mirrors:
                     mirror.changed(configuration)
 
-            schedule = Schedule(phase, self.record, tell_mirrors)
+            prepared = Prepared(self.plan, self.executor.warm)
+            schedule = Schedule(phase, self.record, tell_mirrors, prepared.lacking)
             try:
                 if schedule.has_work():
-                    self._train(schedule, mirrors)
+                    self._train(schedule, prepared, mirrors)
             finally:
-                self.executor.close()
-                results = results_of(self.record)
-                write_report(results)
-        return results, schedule.trained
+                with ThreadPoolExecutor(1) as pool:  # Ray takes seconds to end, and mostly waits
+                    written = pool.submit(self._write_report)
+                    self.executor.close()
+        self.is_mirrored = not any(mirror.is_behind for mirror in mirrors)
+        return written.result(), schedule.trained
 
-    def _train(self, schedule: Schedule, mirrors: Sequence[Mirror]) -> None:
-        self.executor.warm(self.plan.stages)
+    def _write_report(self) -> SweepResults:
+        results = results_of(self.record)
+        write_report(results)
+        return results
+
+    def _train(self, schedule: Schedule, prepared: Prepared, mirrors: Sequence[Mirror]) -> None:
+        workspace = self.plan.workspace
+        with self._stoppable(signal.SIGTERM):
+            prepared.fill(self.plan.stages)
+            workspace.pause_point()
         for mirror in mirrors:
             mirror.start()
-        workspace = self.plan.workspace
-        with stop_on_signals(workspace, signal.SIGINT, signal.SIGTERM), schedule.showing_progress():
-            self.executor.run(schedule, Stop(workspace.stop_requested, self.deadline))
+        with self._stoppable(signal.SIGINT, signal.SIGTERM), schedule.showing_progress():
+            stop = Stop(workspace.stop_requested, self.deadline)
+            self.executor.run(schedule, stop)
+            while schedule.held_back and not stop.wanted():
+                prepared.fill(prepared.lacking(schedule.held_back))
+                schedule.held_back = None
+                self.executor.run(schedule, stop)
             workspace.pause_point()
 
 

@@ -18,6 +18,12 @@ CHANGED_FOR_RAY = "PROTOSWEEP_OUTER_ENVIRONMENT"
 
 
 @functools.cache
+def source_hash() -> str:
+    """A job's working directory has no git history, so this is what always identifies the code."""
+    return digest([file_digest(path) for path in sorted(Path(__file__).parents[1].rglob("*.py"))])
+
+
+@functools.cache
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version(), "system": f"{platform.system()} {platform.machine()}"}
     for name in PACKAGES.split():
@@ -26,8 +32,7 @@ def versions() -> dict[str, str]:
         except importlib.metadata.PackageNotFoundError:
             continue
     package = Path(__file__).parents[1]
-    # A job's working directory has no git history, so the source's hash is what always identifies the code.
-    found["source"] = digest([file_digest(path) for path in sorted(package.rglob("*.py"))])
+    found["source"] = source_hash()
     if (package.parent / ".git").exists():
         command = ["git", "-C", str(package), "describe", "--always", "--dirty"]
         try:
@@ -38,7 +43,9 @@ def versions() -> dict[str, str]:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Not every Slurm site binds a job to the cores that it was given."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, int(os.environ.get("SLURM_CPUS_ON_NODE", cores)))
 
 
 def device_use() -> tuple[str, int]:
@@ -50,17 +57,22 @@ def device_use() -> tuple[str, int]:
 
 
 @contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str | None]) -> Iterator[None]:
+    """None removes a variable."""
     before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
+    _set_variables(values)
     try:
         yield
     finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        _set_variables(before)
+
+
+def _set_variables(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 def outer_environment() -> dict[str, str]:

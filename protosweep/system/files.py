@@ -1,9 +1,11 @@
 """Atomic writes, content hashes and seeds."""
 
 import dataclasses
+import errno
 import hashlib
 import json
 import os
+import time
 import uuid
 import zlib
 from collections.abc import Iterator, Mapping
@@ -21,6 +23,7 @@ from protosweep.errors import InputError
 Arrays = dict[str, np.ndarray]
 T = TypeVar("T")
 FOLDER_NAME = r"\w[\w.+-]{0,99}"
+STALE_TRIES = 3
 
 
 @contextmanager
@@ -46,10 +49,38 @@ def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False) + "\n")
 
 
+def look_again(folder: Path) -> None:
+    """NFS remembers a folder's names for up to a minute, and asks the server again when the folder is opened."""
+    try:
+        os.close(os.open(folder, os.O_RDONLY))
+    except FileNotFoundError:
+        if folder != folder.parent:
+            look_again(folder.parent)  # it may be the folder's own name that is remembered as missing
+    except OSError:
+        pass  # whoever reads from it next gets the error
+
+
+def exists_now(path: Path) -> bool:
+    """For a file that another node may have just made."""
+    look_again(path.parent)
+    return path.exists()
+
+
+def _read_bytes(path: Path) -> bytes:
+    for _ in range(STALE_TRIES):
+        look_again(path.parent)
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            if error.errno != errno.ESTALE:  # NFS's answer when another node replaces the file during the read
+                raise
+    return path.read_bytes()
+
+
 def read_json(path: Path) -> Any:
     """Read a file that protosweep wrote. None if it is missing or was cut short."""
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(_read_bytes(path))
     except (FileNotFoundError, ValueError):
         return None
 
@@ -100,6 +131,7 @@ def _checksum(arrays: Arrays) -> str:
 
 def read_arrays(path: Path) -> tuple[Arrays, Any] | None:
     """The arrays and the header. None if the file is missing or damaged."""
+    look_again(path.parent)
     try:
         with safe_open(path, "numpy") as file:
             names, metadata = file.keys(), file.metadata()
@@ -125,6 +157,17 @@ def digest(value: object) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stamp(path: Path) -> list[int] | None:
+    """What changes whenever the file does. None if it could still change unnoticed.
+
+    Lustre keeps times in whole seconds, so a second edit within the same one would leave no trace.
+    """
+    status = path.stat()
+    if status.st_ctime_ns % 10**9 == 0 and time.time() - status.st_ctime < 2:
+        return None
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
 def derive_seed(*parts: object) -> int:

@@ -1,15 +1,15 @@
 """Keep MLflow up to date from a thread, so that training never waits for it or fails with it."""
 
 import threading
-from collections.abc import Iterable
 
 from protosweep.errors import first_line
-from protosweep.platform.mlflow.client import without_secrets
 from protosweep.platform.mlflow.mirror import Mirror
+from protosweep.platform.mlflow.places import without_secrets
 from protosweep.store.sweep_record import Configuration, SweepRecord
 from protosweep.system.progress import say
 
 RETRY_SECONDS = 3.0
+BATCH = 50
 
 
 class BackgroundMirror:
@@ -19,7 +19,7 @@ class BackgroundMirror:
         self.sweep = sweep
         self.mirror: Mirror | None = None
         self.stale: dict[str, Configuration] = {}
-        self.warned = False
+        self.warned = self.is_behind = False
         self.closing = threading.Event()
         self.thread = threading.Thread(target=self._follow, daemon=True)
 
@@ -31,19 +31,18 @@ class BackgroundMirror:
 
     def _follow(self) -> None:
         while not self.closing.wait(RETRY_SECONDS if self.warned else 1.0):
-            for key in list(self.stale):
-                configuration = self.stale.pop(key)
-                if self.closing.is_set() or not self._attempt([configuration]):
-                    self.stale.setdefault(key, configuration)
-                    break
+            batch = [self.stale.pop(key) for key in list(self.stale)[:BATCH]]
+            if batch and not self._attempt(batch):
+                for configuration in batch:
+                    self.stale.setdefault(configuration.key, configuration)
 
-    def _attempt(self, configurations: Iterable[Configuration] | None) -> bool:
+    def _attempt(self, configurations: list[Configuration] | None) -> bool:
         try:
             self.mirror = self.mirror or Mirror(self.sweep)
             if configurations is None:
                 self.mirror.sync_all(live=False)
-            for configuration in configurations or ():
-                self.mirror.sync_configuration(configuration, live=True)
+            else:
+                self.mirror.sync(configurations, live=True)
         except Exception as error:  # of MLflow, its database or the network
             self.mirror = None  # what it remembers may now be wrong
             if not self.warned or configurations is None:
@@ -62,4 +61,4 @@ class BackgroundMirror:
         self.closing.set()
         if self.thread.is_alive():
             self.thread.join()
-        self._attempt(None)
+        self.is_behind = not self._attempt(None)

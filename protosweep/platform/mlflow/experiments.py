@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from protosweep.errors import InputError, first_line, listing, unknown
-from protosweep.platform.mlflow.client import MlflowClient, all_runs, experiment_name, without_secrets
+from protosweep.platform.mlflow.client import MlflowClient, all_runs
+from protosweep.platform.mlflow.places import experiment_name, without_secrets
 from protosweep.reports.cells import Result, Results, test_metrics_if_any
 
 

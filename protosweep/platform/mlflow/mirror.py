@@ -1,29 +1,30 @@
 """MLflow as a mirror of the store: an experiment a sweep, a parent run a configuration, a child run a seed."""
 
-import os
+import functools
 import re
 import shutil
-import time
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
 
-from protosweep.platform.mlflow.client import (
-    SERVED,
-    Metric,
-    Param,
-    RunTag,
-    all_runs,
-    artifacts_uri,
-    experiment_name,
-    open_client,
-    tracking_uri,
-)
+from protosweep.platform.mlflow.database import DatabaseTracker, now
 from protosweep.platform.mlflow.desired import Desired, child_run, parent_run
+from protosweep.platform.mlflow.places import is_in_the_home
+from protosweep.platform.mlflow.tracker import Point, Tracker
 from protosweep.store.sweep_record import Configuration, SweepRecord, is_complete
 from protosweep.system.files import digest
 from protosweep.system.secrets import hider_for
 
-TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its view for chat traces
+
+def _tracker_for(sweep: SweepRecord) -> Tracker:
+    if is_in_the_home():
+        return DatabaseTracker(sweep.store, sweep.name)
+    from protosweep.platform.mlflow.client import ClientTracker
+
+    return ClientTracker(sweep.store, sweep.name)
 
 
+@functools.lru_cache(4096)
 def _name_for(key: str) -> str:
     """MLflow refuses characters such as @, and names that would not be plain relative paths."""
     parts = re.sub(r"[^\w\-. /]", "_", key.replace("@", "_at_")).split("/")
@@ -34,31 +35,25 @@ class Mirror:
     """Every write can be repeated, so after a crash or an outage it simply syncs again."""
 
     def __init__(self, sweep: SweepRecord) -> None:
-        self.sweep, store = sweep, sweep.store
-        self.uri = tracking_uri(store)
-        self.home = digest(str(store.home))
+        self.sweep, self.tracker = sweep, _tracker_for(sweep)
+        self.experiment = self.tracker.experiment
+        self.home = digest(str(sweep.store.home))
         self.hide = hider_for(sweep.given())
-        with store.lock("mlflow"):
-            self.client = open_client(store)
-            name = experiment_name(self.uri, sweep.name)
-            experiment = self.client.get_experiment_by_name(name)
-            if experiment is None:
-                served = self.uri.startswith(SERVED)
-                artifacts = None if served else artifacts_uri(store, sweep.name)
-                self.experiment = self.client.create_experiment(name, artifacts, TRAINING_VIEW)
-            else:
-                self.experiment = experiment.experiment_id
-                if experiment.lifecycle_stage == "deleted":
-                    self.client.restore_experiment(self.experiment)
         self.known: dict[str, tuple[str, dict[str, str]]] = {}
-        for run in all_runs(self.client, self.experiment):
-            key = run.data.tags.get("protosweep.key")
-            if key in self.known:
-                self.client.delete_run(run.info.run_id)  # created twice, when an answer was lost
-            elif key:
-                self.known[key] = run.info.run_id, run.data.tags | {"status": run.info.status}
+        with self.tracker.writing():
+            for run_id, tags in self.tracker.runs():
+                key = tags.get("protosweep.key")
+                if key in self.known:
+                    self.tracker.delete_run(run_id)  # created twice, when an answer was lost
+                elif key:
+                    self.known[key] = run_id, tags
 
-    def sync_configuration(self, configuration: Configuration, live: bool) -> list[str]:
+    def sync(self, configurations: Iterable[Configuration], live: bool) -> dict[str, list[str]]:
+        """Returns the keys of each configuration's MLflow runs."""
+        with self.tracker.writing():
+            return {one.key: self._sync_configuration(one, live) for one in configurations}
+
+    def _sync_configuration(self, configuration: Configuration, live: bool) -> list[str]:
         """Returns the keys of its MLflow runs, the parent's first."""
         runs = self.sweep.runs(configuration, interrupted=True)
         parent = parent_run(configuration, runs, live)
@@ -78,93 +73,80 @@ class Mirror:
             self._write(child, shared | {"mlflow.parentRunId": parent_id})
         return [parent.key, *(child.key for child in children)]
 
+    def _is_ours(self, tags: dict[str, str]) -> bool:
+        """A server may also hold another home's runs of this name."""
+        return is_in_the_home() or tags.get("protosweep.home") == self.home
+
     def sync_all(self, live: bool) -> None:
-        wanted = {
-            key: self.sync_configuration(configuration, live)
-            for key, configuration in sorted(self.sweep.configurations.items())
-        }
-        for key in self.known.keys() - {key for keys in wanted.values() for key in keys}:
-            run_id, tags = self.known.pop(key)
-            # Left by --restart, or by a dropped arm or seed. A server may also hold another home's runs of this name.
-            if tags.get("protosweep.home") == self.home or not os.environ.get("MLFLOW_TRACKING_URI"):
-                self.client.set_terminated(run_id, "KILLED")
-                self.client.delete_run(run_id)
+        wanted = self.sync([one for _, one in sorted(self.sweep.configurations.items())], live)
+        with self.tracker.writing():
+            # What is left over is from before a --restart, or of a dropped arm or seed.
+            for key in self.known.keys() - {key for keys in wanted.values() for key in keys}:
+                run_id, tags = self.known.pop(key)
+                if self._is_ours(tags):
+                    self.tracker.set_status(run_id, "KILLED", now())
+                    self.tracker.delete_run(run_id)
         leading = self.sweep.phase("confirm", "compare") or self.sweep.phase("search")
         if configuration := next((configuration for configuration in leading if wanted[configuration.key]), None):
-            self._attach(configuration, *self.known[wanted[configuration.key][0]])
+            run_id, tags = self.known[wanted[configuration.key][0]]
+            self._attach_report(run_id)
+            self._attach_model(configuration, run_id, tags)
 
     def remove(self) -> None:
-        """A server may also hold another home's runs of this name, and then the experiment stays."""
-        is_shared = bool(os.environ.get("MLFLOW_TRACKING_URI"))
-        runs = list(all_runs(self.client, self.experiment))
-        own = [run for run in runs if run.data.tags.get("protosweep.home") == self.home or not is_shared]
-        if len(own) < len(runs):
-            for run in own:
-                self.client.delete_run(run.info.run_id)
-            return
-        # MLflow keeps a deleted experiment's name, which a new sweep may want.
-        name = experiment_name(self.uri, self.sweep.name)
-        self.client.rename_experiment(self.experiment, f"{name} (removed {self.experiment})")
-        self.client.delete_experiment(self.experiment)
+        """The experiment stays if it holds another home's runs."""
+        with self.tracker.writing():
+            runs = self.tracker.runs()
+            own = [run_id for run_id, tags in runs if self._is_ours(tags)]
+            if len(own) < len(runs):
+                for run_id in own:
+                    self.tracker.delete_run(run_id)
+                return
+            self.tracker.delete_experiment(f"{self.tracker.name} (removed {self.experiment})")
         shutil.rmtree(self.sweep.store.home / "mlartifacts" / self.sweep.name, ignore_errors=True)
 
-    def _attach(self, configuration: Configuration, run_id: str, tags: dict[str, str]) -> None:
+    def _attach_report(self, run_id: str) -> None:
         report = self.sweep.folder / "report"
         if (report / "report.md").exists():
-            self.client.log_artifacts(run_id, str(report), "report")
-            self.client.set_experiment_tag(
-                self.experiment, "mlflow.note.content", (report / "report.md").read_text()[:4900]
-            )
-        runs = self.sweep.runs(configuration)
-        if (
-            configuration.phase == "confirm"
-            and is_complete(configuration, runs)
-            and tags.get("model_run_id") != runs[0].id
-        ):
-            from protosweep.platform.mlflow.model import log_model
+            with self.tracker.writing():
+                self.tracker.attach(run_id, report, "report")
+                self.tracker.tag_experiment("mlflow.note.content", (report / "report.md").read_text()[:4900])
 
-            # The first fresh seed, not the best one: choosing by test score would flatter the model.
-            if log_model(self.client, run_id, self.sweep, runs[0]):
-                self.client.set_tag(run_id, "model_run_id", runs[0].id)
+    def _attach_model(self, configuration: Configuration, run_id: str, tags: dict[str, str]) -> None:
+        """That of the first fresh seed, not the best one: choosing by test score would flatter the model."""
+        runs = self.sweep.runs(configuration)
+        is_confirmed = configuration.phase == "confirm" and is_complete(configuration, runs)
+        if not is_confirmed or tags.get("model_run_id") == runs[0].id:
+            return
+        if not (self.sweep.store.run_folder(runs[0].id) / "best.safetensors").exists():
+            return
+        from protosweep.platform.mlflow.model import save_model
+
+        with tempfile.TemporaryDirectory() as scratch:
+            if save_model(self.sweep, runs[0], Path(scratch, "model")):
                 tags["model_run_id"] = runs[0].id
+                with self.tracker.writing():
+                    self.tracker.attach(run_id, Path(scratch, "model"), "model")
+                    self.tracker.log(run_id, [], {}, {"model_run_id": runs[0].id})
 
     def _write(self, desired: Desired, shared: dict[str, str]) -> str:
         stamp = digest([desired.status, desired.metrics, len(desired.history), desired.tags])
-        started = int((desired.started or time.time()) * 1000)
+        started = int(desired.started * 1000) or now()
         if desired.key not in self.known:
             fixed = shared | {"protosweep.key": desired.key, "protosweep.home": self.home}
-            self.known[desired.key] = (
-                self.client.create_run(self.experiment, started, fixed, self.hide(desired.name)).info.run_id,
-                fixed,
-            )
+            self.known[desired.key] = self.tracker.create_run(self.hide(desired.name), started, fixed), fixed
         run_id, tags = self.known[desired.key]
         if tags.get("protosweep.stamp") != stamp:
             logged = int(tags.get("protosweep.epochs", 0))
             first = logged if logged <= len(desired.history) else 0
-            now = int(time.time() * 1000)
-            metrics = [Metric(_name_for(name), value, now, 0) for name, value in desired.metrics.items()]
-            for epoch, row in list(enumerate(desired.history))[first:]:
-                metrics += [
-                    Metric(_name_for(f"epoch/{name}"), value, started, epoch + 1) for name, value in row.items()
-                ]
+            metrics = [Point(_name_for(name), value, now(), 0) for name, value in desired.metrics.items()]
+            for epoch, row in enumerate(desired.history[first:], first + 1):
+                metrics += [Point(_name_for(f"epoch/{name}"), value, started, epoch) for name, value in row.items()]
             params = {_name_for(key): self.hide(str(value))[:6000] for key, value in desired.params.items()}
             update = desired.tags | {"protosweep.stamp": stamp, "protosweep.epochs": str(len(desired.history))}
-            # The stamp goes with the last batch, so that a run which has it is whole.
-            for start in range(900, len(metrics), 900):
-                self.client.log_batch(run_id, metrics[start : start + 900])
-            self.client.log_batch(
-                run_id,
-                metrics[:900],
-                [] if "protosweep.stamp" in tags else [Param(key, value) for key, value in params.items()],
-                [RunTag(key, value) for key, value in update.items()],
-            )
+            self.tracker.log(run_id, metrics, {} if "protosweep.stamp" in tags else params, update)
             tags.update(update)
         if tags.get("status", "RUNNING") != desired.status:
-            if desired.status == "RUNNING":
-                self.client.update_run(run_id, "RUNNING")
-            else:
-                self.client.set_terminated(
-                    run_id, desired.status, started + int(desired.seconds * 1000) if desired.started else None
-                )
+            ended = started + int(desired.seconds * 1000) if desired.started else now()
+            self.tracker.set_status(run_id, desired.status, ended)
             tags["status"] = desired.status
         return run_id

@@ -36,7 +36,7 @@ class Predictor(mlflow.pyfunc.PythonModel):
         return self.saved.predict([Path(path).resolve() for path in model_input], Query(), self.workspace)
 
 
-def log_model(client: mlflow.MlflowClient, mlflow_run: str, sweep: SweepRecord, run: Run) -> bool:
+def save_model(sweep: SweepRecord, run: Run, target: Path) -> bool:
     """False for a method that cannot predict."""
     assert run.record is not None
     folders = sweep.manifest.folders
@@ -55,7 +55,7 @@ def log_model(client: mlflow.MlflowClient, mlflow_run: str, sweep: SweepRecord, 
                 shutil.copyfile(path, scratch / "run/code" / path.relative_to(root))
         (scratch / "entry.py").write_text(ENTRY_POINT)
         mlflow.pyfunc.save_model(
-            str(scratch / "model"),
+            str(target),
             python_model=str(scratch / "entry.py"),
             artifacts={"run": str(scratch / "run")},
             model_config=dict.fromkeys(saved.movable, ""),
@@ -63,5 +63,4 @@ def log_model(client: mlflow.MlflowClient, mlflow_run: str, sweep: SweepRecord, 
                 f"{package}=={versions()[package]}" for package in ("torch", "transformers", "open-clip-torch")
             ],
         )
-        client.log_artifacts(mlflow_run, str(scratch / "model"), "model")
     return True

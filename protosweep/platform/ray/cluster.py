@@ -1,13 +1,10 @@
-"""Join the cluster in RAY_ADDRESS, or start a private Ray on loopback, and check that it can do the work."""
+"""Join the cluster in RAY_ADDRESS, or start a private Ray, and check that it can do the work."""
 
-import json
 import logging
 import os
-import secrets
-import site
-import subprocess
+import signal
 import sys
-import tempfile
+import threading
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,29 +13,19 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.errors import InputError, Interrupted, WorkError, first_line
-from protosweep.platform.ray import reaper
+from protosweep.platform.ray import private
 from protosweep.platform.ray.internals import autoscaled_groups, override_constants
+from protosweep.platform.slurm import allocation
 from protosweep.spec.yaml_reader import parse_yaml
 from protosweep.store.home import JOB_COPY, Store
+from protosweep.store.locks import MOUNT_ADVICE, is_held, lock_at
 from protosweep.system.devices import hide_gpus
-from protosweep.system.environment import CHANGED_FOR_RAY, environment, usable_cores
+from protosweep.system.environment import environment
+from protosweep.system.files import exists_now
 from protosweep.system.progress import say
 
-QUIET = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, workers would rebuild the environment
-    "RAY_BACKEND_LOG_LEVEL": "fatal",  # the driver's C++ core writes to standard error
-    "RAY_AIR_NEW_OUTPUT": "0",
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_FORCE_TRIAL_CLEANUP_S": "5",
-    "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # by default actors would start one by one; the searcher sets the limit
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # Tune's own snapshot grows with every trial, and is never read
-}
 AUTOSCALER_BACKLOG = 8
 STOPPED = "stopped on request"
-# Ray keeps the first token that a process sees.
-_TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
@@ -54,12 +41,35 @@ def _core_silenced() -> Iterator[None]:
         os.close(kept)
 
 
+@contextmanager
+def _own_sigterm_kept() -> Iterator[None]:
+    """Ray's own handler would end the driver with no checkpoint or report."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if callable(handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+def _amounts(resources: Mapping[str, float], kinds: Sequence[str]) -> str:
+    words = {
+        "CPU": f"{resources.get('CPU', 0):g} CPU",
+        "GPU": f"{resources.get('GPU', 0):g} GPU",
+        "memory": f"{resources.get('memory', 0) / 2**30:.3g}G of memory",
+    }
+    return " and ".join(words[kind] for kind in kinds)
+
+
 class Cluster:
-    """Ray is imported and started by the first `connect`, so a sweep with nothing left to do never pays for it."""
+    """Ray is imported and started by the first `connect`, so a sweep with nothing left to do never pays for it.
+
+    A `private` Ray was started for this sweep. A `local` one is private, and has only this machine.
+    """
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.private = False
+        self.private = self.local = False
         self.connected = False
         self.scratch = Path()
         self._exits = ExitStack()
@@ -71,23 +81,24 @@ class Cluster:
     def connect(self) -> None:
         if self.connected:
             return
-        self._exits.enter_context(environment(QUIET))
-        # Ray puts sockets here, and a socket's whole path must be under 108 bytes.
-        parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 20 else "/tmp"
-        scratch = tempfile.TemporaryDirectory(prefix="ps-", dir=parent, ignore_cleanup_errors=True)
-        self.scratch = Path(self._exits.enter_context(scratch))
+        self._exits.enter_context(environment(private.QUIET))
+        self.scratch = private.new_scratch(self._exits)
         address = os.environ.get("RAY_ADDRESS", "local") or "local"
         self.private = address == "local" and not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
+        others = allocation.other_nodes() if self.private else []
+        self.local = self.private and not others
         if self.private:
-            say("Starting a private Ray")
-        with _core_silenced():
+            say(f"Starting a private Ray on {len(others) + 1} nodes" if others else "Starting a private Ray")
+        with _core_silenced(), _own_sigterm_kept():
             if not self.private:
                 self._join(address)
             else:
                 try:
-                    self._start_private()
+                    private.start(self.scratch, self._exits, bool(others))
                 except Exception as error:  # Ray raises a bare Exception when its 30 s for starting run out
                     raise WorkError(f"Ray did not start ({first_line(error)}): run the command again") from None
+        if others:
+            private.add_nodes(self.scratch, self._exits, others)
         logging.getLogger("ray").setLevel(logging.CRITICAL)
         self.connected = True
 
@@ -111,43 +122,6 @@ class Cluster:
             raise InputError(f"cannot join the Ray cluster in RAY_ADDRESS: {first_line(error)}") from None
         self._exits.callback(ray.shutdown)
 
-    def _start_private(self) -> None:
-        command = [sys.executable, "-P", reaper.__file__, str(self.scratch)]
-        watcher = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
-        self._exits.callback(watcher.communicate)
-        local = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN}
-        self._exits.enter_context(environment(local))
-        import ray
-
-        override_constants(RAY_ENABLE_UV_RUN_RUNTIME_ENV=False, ENABLE_RAY_CLUSTER=False)
-        # Ray probes cloud metadata addresses unless this file is in HOME, so its daemons get a HOME of their own.
-        (self.scratch / "ray_bootstrap_config.yaml").write_text("{}")
-        package_root = str(Path(__file__).parents[3])
-        daemons = {
-            "HOME": str(self.scratch),
-            "PYTHONUSERBASE": site.getuserbase(),
-            "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package_root])),
-            "SPT_NOENV": "1",  # or a new process title would erase the mark
-            "RAY_enable_worker_prestart": "0",  # ours need their own environment, so early ones would go unused
-            "RAY_prestart_worker_first_driver": "0",
-            reaper.MARK: str(self.scratch),
-        }
-        outer = {name: os.environ.get(name) for name in daemons if name != reaper.MARK}
-        outer |= dict.fromkeys([*QUIET, *local])
-        workers = {"env_vars": {"HOME": str(Path.home()), CHANGED_FOR_RAY: json.dumps(outer)}}
-        self._exits.callback(ray.shutdown)
-        with environment(daemons), warnings.catch_warnings(action="ignore"):
-            ray.init(
-                "local",
-                num_cpus=usable_cores(),
-                include_dashboard=False,
-                object_store_memory=256 * 2**20,
-                logging_level=logging.ERROR,
-                log_to_driver=False,
-                runtime_env=workers,
-                _temp_dir=str(self.scratch),
-            )
-
     def nodes(self) -> list[dict[str, float]]:
         import ray
 
@@ -166,23 +140,24 @@ class Cluster:
     def has_gpu(self) -> bool:
         return any(node.get("GPU") for node in self.nodes() + self.coming_nodes())
 
-    def fit(self, cpu: float, gpu: float, what: str) -> dict[str, float]:
+    def fit(self, cpu: float, gpu: float, what: str, memory: int | None = None) -> dict[str, float]:
         """The resources to ask for. An error if no node has them or can come, and a message if one must."""
-
-        def fits(node: Mapping[str, float]) -> bool:
-            return node.get("CPU", 0) >= cpu and node.get("GPU", 0) >= gpu
-
         nodes = self.nodes()
-        if self.private and cpu > nodes[0]["CPU"]:
+        if self.local and cpu > nodes[0]["CPU"]:
             cpu = nodes[0]["CPU"]
             say(f"This machine has {cpu:g} cores, so {what} takes that many")
+        asked = {"CPU": cpu, "GPU": gpu} | ({"memory": memory} if memory else {})
+
+        def fits(node: Mapping[str, float]) -> bool:
+            return all(node.get(kind, 0) >= amount for kind, amount in asked.items())
+
         if not any(map(fits, nodes)):
-            need = f"{what} needs {cpu:g} CPU and {gpu:g} GPU"
-            if not any(map(fits, self.coming_nodes())):
-                most = ", ".join(f"{max(node.get(kind, 0) for node in nodes):g} {kind}" for kind in ("CPU", "GPU"))
+            need = f"{what} needs {_amounts(asked, list(asked))}"
+            if not any(fits({"memory": memory or 0} | node) for node in self.coming_nodes()):
+                most = _amounts({kind: max(node.get(kind, 0) for node in nodes) for kind in asked}, list(asked))
                 raise InputError(f"{need}, and no node has that or can come (the most is {most}): lower 'resources'")
             say(f"{need}: waiting for the autoscaler to add a node")
-        return {"CPU": cpu, "GPU": gpu}
+        return asked
 
     def slots(self, resources: Mapping[str, float]) -> int:
         """How many workers with these resources fit on the nodes that are up."""
@@ -194,37 +169,30 @@ class Cluster:
         return self.slots(resources) + (AUTOSCALER_BACKLOG if self.coming_nodes() else 1)
 
     def check_nodes(self, paths: Sequence[str]) -> None:
-        """Every node that can work must see this very store, and the data."""
+        """Every node that can work must see this very store, its locks, and the data."""
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         self.connect()
-        if self.private:
+        if self.local:
             return
         witness = self.store.home / f".witness-{uuid.uuid4().hex}"
-        witness.touch()
         nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-        look = ray.remote(num_cpus=0)(_unseen)
+        look = ray.remote(num_cpus=0)(problem_here)
+        gone = ray.exceptions.TaskUnschedulableError, ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError
         try:
-            # One at a time: nodes on one machine unpack a job's files into the same place.
-            for node in nodes:
-                place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-                try:
-                    unseen = ray.get(look.options(scheduling_strategy=place).remote([str(witness), *paths]))
-                except (
-                    ray.exceptions.TaskUnschedulableError,
-                    ray.exceptions.WorkerCrashedError,
-                    ray.exceptions.NodeDiedError,
-                ):
-                    continue  # it has just died, and will get no work
-                if unseen:
-                    what = f"the home {self.store.home}" if unseen[0] == str(witness) else unseen[0]
-                    raise InputError(
-                        f"the node {node['NodeManagerAddress']} ({node['NodeID'][:8]}) cannot see {what}: "
-                        "put it on storage that every node mounts at the same path"
-                    )
+            with lock_at(witness):
+                # One at a time: nodes on one machine unpack a job's files into the same place.
+                for node in nodes:
+                    place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+                    try:
+                        problem = ray.get(look.options(scheduling_strategy=place).remote(witness, paths))
+                    except gone:
+                        continue  # it has just died, and will get no work
+                    if problem:
+                        raise InputError(f"the node {node['NodeName']} ({node['NodeID'][:8]}) {problem}")
         finally:
-            witness.unlink()
+            witness.unlink(missing_ok=True)
 
     def call(self, function: Callable[..., Any], resources: Mapping[str, float], *arguments: Any) -> Any:
         """Run on a node with these resources, relaying what it prints. The driver's node may have no GPU."""
@@ -251,8 +219,16 @@ class Cluster:
             log.unlink()
 
 
-def _unseen(paths: Sequence[str]) -> list[str]:
-    return [path for path in paths if not os.path.exists(path)]
+def problem_here(witness: Path, paths: Sequence[str]) -> str | None:
+    """`witness` is a file in the home that the driver has made, and holds a lock on."""
+    unseen = [path for path in paths if not exists_now(Path(path))]
+    if not exists_now(witness):
+        unseen = [f"the home {witness.parent}"]
+    if unseen:
+        return f"cannot see {unseen[0]}: put it on storage that every node mounts at the same path"
+    if not is_held(lock_at(witness)):
+        return f"does not see the driver's locks in {witness.parent}, so two nodes could write one run: {MOUNT_ADVICE}"
+    return None
 
 
 def _logged(log: str, gpu: float, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,23 +1,19 @@
-"""A sweep's work on Ray: Ray Data generates text, one worker encodes, and Tune places the runs."""
+"""A sweep's work on Ray: Ray Data generates text and encodes images, and Tune places the runs."""
 
 import functools
 import time
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 from protosweep.backbones.loading import load
 from protosweep.errors import Interrupted
 from protosweep.language.generate import TextJob
 from protosweep.platform.ray.cluster import Cluster
 from protosweep.platform.ray.describe import describe
+from protosweep.platform.ray.encode import encode
 from protosweep.sweeps.executor import Stop
 from protosweep.sweeps.plan import Plan, Stage
 from protosweep.sweeps.schedule import Schedule
 from protosweep.system.progress import say
-from protosweep.trainables.core import runner
-from protosweep.trainables.core.registry import load_method
-from protosweep.trainables.core.workspace import Workspace
 
 GRACE_SECONDS = 20.0
 REFRESH_SECONDS = 20.0
@@ -40,7 +36,8 @@ class RayExecutor:
             gpu = 1.0 if self.plan.main.method.declared("uses_gpu", False) and cluster.has_gpu() else 0.0
         nodes = cluster.nodes() + cluster.coming_nodes()
         beside_the_gpu = min((node.get("CPU", 0) * gpu / node["GPU"] for node in nodes if node.get("GPU")), default=1)
-        resources = cluster.fit(asked.cpu or max(min(int(beside_the_gpu), MAX_CORES_BESIDE_A_GPU), 1), gpu, "a trial")
+        cores = asked.cpu or max(min(int(beside_the_gpu), MAX_CORES_BESIDE_A_GPU), 1)
+        resources = cluster.fit(cores, gpu, "a trial", asked.memory)
         cluster.check_nodes(self.plan.paths())
         return resources
 
@@ -52,20 +49,7 @@ class RayExecutor:
         describe(jobs, self.plan.spec.describe, self.cluster, self.plan.spec.folders, self.plan.workspace.pause_point)
 
     def warm(self, stages: Sequence[Stage]) -> None:
-        on_gpu = self.resources["GPU"] > 0
-        work = [
-            (stage.arm.method.name, stage.arm.method.version, stage.arm.settings.active(), stage.seed, stage.test)
-            for stage in stages
-            if not stage.arm.method.takes_any_key
-        ]
-        workspace = Workspace(self.plan.store, on_gpu, holds_gpu=on_gpu)
-        workspace.stop_requested = self.plan.workspace.stop_requested
-        # The driver never touches a card: its CUDA context would stay beside the trials.
-        if work and (on_gpu or len(self.cluster.nodes()) > 1):
-            self.cluster.call(_warm, self.resources, work, self.plan.spec.folders, workspace)
-        else:
-            workspace.data = self.plan.workspace.data
-            _warm(work, self.plan.spec.folders, workspace)
+        encode(self.plan, stages, self.cluster, self.resources)
         load.cache_clear()  # the driver's memory goes to the trials
 
     def run(self, schedule: Schedule, stop: Stop) -> None:
@@ -80,7 +64,8 @@ class RayExecutor:
         except Interrupted:
             say("Some runs did not reach a checkpoint in time, and go back to their last one")
         finally:
-            self.cluster.close()
+            if schedule.in_flight:  # runs that outlast a stop must be gone before its file is
+                self.cluster.close()
             watch.stop_file.unlink(missing_ok=True)
 
     def close(self) -> None:
@@ -114,9 +99,3 @@ class Watch:
                 self.stop_file.touch()
         elif now - self.stopped_at > GRACE_SECONDS:
             raise Interrupted
-
-
-def _warm(work: list[tuple[str, str, dict[str, Any], int, bool]], folders: list[Path], workspace: Workspace) -> None:
-    for name, version, params, seed, test in work:
-        method = load_method(name, folders, version=version)
-        runner.warm(method.inputs(method.settings(params), workspace), seed, test)

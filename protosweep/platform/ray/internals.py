@@ -1,5 +1,9 @@
 """Every use of what Ray does not make public. The bound on Ray's version in `pyproject.toml` is for these."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
 
 def override_constants(**switches: bool) -> None:
     """Ray reads these switches at import, which the caller may have done before they were set."""
@@ -17,3 +21,26 @@ def autoscaled_groups() -> list[dict[str, float]]:
 
     config = state.get_cluster_config()
     return [dict(group.resources) for group in config.node_group_configs if group.max_count] if config else []
+
+
+@contextmanager
+def without_head_services() -> Iterator[None]:
+    """A head starts no dashboard process, autoscaler or log relay in here. They take seconds, and we use none.
+
+    Even with the dashboard off, its process would run, and probe the addresses of cloud metadata.
+    """
+    from ray._private.node import Node
+
+    with ExitStack() as exits:
+        for service in ("start_api_server", "start_monitor", "start_log_monitor"):
+            exits.enter_context(mock.patch.object(Node, service))
+        yield
+
+
+@contextmanager
+def without_usage_tags() -> Iterator[None]:
+    """To name its callbacks in a report that is never sent, Tune would import MLflow."""
+    from ray.air._internal import usage
+
+    with mock.patch.object(usage, "tag_callbacks"):
+        yield

@@ -6,6 +6,7 @@ driver's end of a pipe to close and then kills whatever carries the driver's mar
 
 import contextlib
 import shutil
+import signal
 import sys
 
 import psutil
@@ -27,5 +28,7 @@ def reap(folder: str) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm sends it to every process of a job
     sys.stdin.read()
-    reap(sys.argv[1])
+    for marked_folder in sys.argv[1:]:
+        reap(marked_folder)

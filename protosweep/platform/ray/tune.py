@@ -1,13 +1,9 @@
 """Tune places the work: one Tune trial is one (configuration, seed)."""
 
-import gc
 import json
 import logging
-import os
-import signal
-import time
 import warnings
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,76 +12,13 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from protosweep.errors import Interrupted
-from protosweep.store import Store
+from protosweep.platform.ray.internals import without_usage_tags
+from protosweep.platform.ray.trainable import RunTrainable
 from protosweep.store.records import INTERRUPTED
 from protosweep.sweeps.phases import Assignment
 from protosweep.sweeps.schedule import Schedule
-from protosweep.system.devices import cap_gpu_memory, hide_gpus
-from protosweep.trainables.core.job import Job
-from protosweep.trainables.core.runner import run_epochs
-from protosweep.trainables.core.signals import stop_on_signals
-from protosweep.trainables.core.workspace import Workspace
 
-REPORT_EVERY_SECONDS = 5.0
 RESTARTS = 3
-
-
-class RunTrainable(tune.Trainable):
-    """Its checkpoints are the store's, so a trial that Tune starts again resumes where it died."""
-
-    epochs: Generator[None, None, None] | None = None
-
-    def setup(self, config: dict[str, Any]) -> None:
-        site = json.loads(config["site"])
-        if not Path(site["stop_file"]).parent.is_dir():
-            raise FileNotFoundError(f"this node cannot see the home {site['home']}")
-        cap_gpu_memory(site["gpu"])
-        if not site["gpu"]:
-            hide_gpus()
-        self.stop_file = Path(site["stop_file"])
-        self.workspace = Workspace(Store(site["home"]), site["gpu"] > 0, site["threads"], holds_gpu=site["gpu"] > 0)
-        self.workspace.stop_requested, self.workspace.echo = self.stop_file.exists, False
-        self.reset_config(config)
-
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.cleanup()
-        self.job = Job.from_json(new_config["job"])
-        self.epochs = run_epochs(self.job, self.workspace)
-        return True
-
-    def step(self) -> dict[str, Any]:
-        assert self.epochs is not None
-        until = time.monotonic() + REPORT_EVERY_SECONDS
-        try:
-            with stop_on_signals(self.workspace, signal.SIGTERM):
-                for _ in self.epochs:
-                    self.workspace.pause_point()
-                    if time.monotonic() > until:
-                        return {"done": False}
-        except Interrupted:
-            self.cleanup()
-            if not self.stop_file.exists():
-                os._exit(128 + signal.SIGTERM)  # the checkpoint is taken: die as asked, and Tune moves the trial
-        self._free_memory()
-        return {"done": True}
-
-    def _free_memory(self) -> None:
-        """A model and its trainer often refer to each other, and Python would keep them for many runs."""
-        if self.job.is_script:
-            return
-        gc.collect()
-        if not gc.get_freeze_count():
-            gc.freeze()  # what is left is libraries, which later collections need not walk again
-
-    def cleanup(self) -> None:
-        if self.epochs is not None:
-            self.epochs.close()
-
-    def save_checkpoint(self, checkpoint_dir: str) -> None:
-        """Tune keeps none."""
-
-    def load_checkpoint(self, checkpoint: Any) -> None:
-        """Tune keeps none."""
 
 
 class SeedSearcher(Searcher):
@@ -184,7 +117,7 @@ def run_trials(
     }
     for name in ("ray", "ray.tune", "ray.air", "ray.train"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), without_usage_tags():
         tune.run(
             RunTrainable,
             name="tune",

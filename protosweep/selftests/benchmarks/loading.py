@@ -33,10 +33,10 @@ def main() -> None:
     def decoded(positions: Sequence[int]) -> torch.Tensor:
         return torch.from_numpy(decode([paths[position] for position in positions], model.get_backbone()))
 
-    print(f"decoding once: {seconds(lambda: model.reader(model.encoder, paths)):.1f} s")
+    print(f"decoding once: {seconds(lambda: model.reader(paths)):.1f} s")
     works = {
         "on the device": lambda: [learner.step(resident) for _ in range(len(paths) // len(resident.attr))],
-        "pixel cache, augmented": epoch(model.reader(model.encoder, paths)),
+        "pixel cache, augmented": epoch(model.reader(paths)),
         "decoding every step": epoch(decoded),
     }
     rates = {name: len(paths) / seconds(work, 1, 1) for name, work in works.items()}

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from protosweep.backbones.image_work import ImageWork
 from protosweep.language.bank import TextBank
-from protosweep.trainables.classification.images import cached_views, scored_images
+from protosweep.trainables.classification.images import scored_images, view_work
 from protosweep.trainables.vision.inputs import VisionInputs
 
 VIEW_CACHE_KEYS = {"data", "backbone", "precision", "holdout", "val_images", "test_images", "views", "augmix"}
@@ -30,12 +31,14 @@ class ClassifyInputs(VisionInputs):
     def per_seed_cache(self) -> object:
         return self.settings.model_dump(include=VIEW_CACHE_KEYS) if getattr(self.settings, "views", 1) > 1 else None
 
-    def warm(self, seed: int, test: bool) -> None:
+    def image_work(self, seed: int, test: bool) -> list[ImageWork]:
+        found = []
         for split in ["val", "test"] if test else ["val"]:
             if paths := self.images(split)[0]:
-                self.encoder.images(paths)
-                if self.per_seed_cache():
-                    cached_views(self.settings, seed, self.encoder, paths)
+                found.append(self.encoder.feature_work(paths))
+                if getattr(self.settings, "views", 1) > 1:
+                    found.append(view_work(self.settings, seed, self.encoder, paths))
+        return found
 
     def caveats(self) -> list[str]:
         found, source = super().caveats(), self.dataset().carved_from

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from protosweep.backbones.image_work import ImageWork
 from protosweep.errors import InputError
 from protosweep.system.files import Arrays, derive_seed
 from protosweep.trainables.classification.classifier import Classifier
@@ -26,9 +27,8 @@ class TrainingInputs(ClassifyInputs):
             if not self.images(split)[0]:
                 raise InputError(f"{self.dataset().root} has no {split} images, and this method needs some {purpose}")
 
-    def warm(self, seed: int, test: bool) -> None:
-        self.encoder.images(self.images("train")[0])
-        super().warm(seed, test)
+    def image_work(self, seed: int, test: bool) -> list[ImageWork]:
+        return [self.encoder.feature_work(self.images("train")[0]), *super().image_work(seed, test)]
 
 
 class TrainedClassifier(Classifier):

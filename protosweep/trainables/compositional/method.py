@@ -62,7 +62,7 @@ class CompositionalMethod:
 
     def reader(self, split: str) -> Reader:
         if split not in self._readers:
-            self._readers[split] = self.model.reader(self.model.encoder, self.dataset.paths(split))
+            self._readers[split] = self.model.reader(self.dataset.paths(split))
         return self._readers[split]
 
     def scorer(self, split: str) -> Scorer:
@@ -84,7 +84,7 @@ class CompositionalMethod:
         other = self.inputs.dataset("test_data")
         model = self.new_model(self.settings, self.workspace, other.attrs, other.objs)
         model.adopt(self.model.state_dict(), self.model.attrs, self.model.objs)
-        scorer = Scorer(model, model.reader(model.encoder, other.paths("test")), len(other.by_split["test"]))
+        scorer = Scorer(model, model.reader(other.paths("test")), len(other.by_split["test"]))
         return both_worlds(scorer, Candidates.of(other, "test"), threshold)
 
     def about(self) -> dict[str, Any]:
@@ -110,7 +110,7 @@ class CompositionalMethod:
         model = cls.new_model(settings, workspace, attrs, objs)
         weights = {name: torch.tensor(value) for name, value in saved.weights.items()}
         model.adopt(under("model.", weights), settings.words(about["attrs"]), settings.words(about["objs"]))
-        scorer = Scorer(model, model.reader(model.encoder, images), len(images))
+        scorer = Scorer(model, model.reader(images), len(images))
         scores, pairs = torch.empty(len(images), 0), torch.empty(len(images), 0, dtype=torch.long)
         for block, block_scores in scorer.blocks(np.arange(len(attrs) * len(objs))):
             scores = torch.cat([scores, block_scores.cpu()], 1)

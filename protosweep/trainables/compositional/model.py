@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from protosweep.backbones.encoder import Encoder
+from protosweep.backbones.image_work import ImageWork, Reader
 from protosweep.errors import InputError
 
 CONTEXT = "a photo of"
-Reader = Callable[[Sequence[int]], Tensor]
 BlockScorer = Callable[[np.ndarray], Tensor]
 
 
@@ -57,10 +57,18 @@ class Model(nn.Module):
         self.device, self.scale = encoder.device, encoder.logit_scale
 
     @classmethod
-    def reader(cls, encoder: Encoder, paths: Sequence[Path]) -> Reader:
-        """Cache what the model reads of these images. Returns a function from positions to the input of `image`."""
-        features = encoder.images(paths)
-        return lambda positions: features[torch.as_tensor(positions, device=encoder.device)]
+    def image_work(cls, settings: Any, encoder: Encoder, paths: Sequence[Path]) -> ImageWork:
+        """What is cached of each image. Its rows are the input of `image`."""
+        return encoder.pixel_work(paths) if cls.reads_pixels else encoder.feature_work(paths)
+
+    def reader(self, paths: Sequence[Path]) -> Reader:
+        """A function from positions among the paths to the input of `image`. Features are made unit length."""
+        work = self.image_work(self.settings, self.encoder, paths)
+        if work.cache.stage != "features":
+            read = work.reader()
+            return lambda positions: read(torch.as_tensor(positions).tolist())
+        features = self.encoder.images(paths)  # they are small, so they stay on the device
+        return lambda positions: features[torch.as_tensor(positions, device=self.device)]
 
     def image(self, inputs: Tensor) -> Any:
         return only_pairs(inputs)

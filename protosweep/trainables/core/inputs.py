@@ -10,6 +10,7 @@ from protosweep.trainables.core.settings import Content
 from protosweep.trainables.core.workspace import Workspace
 
 if TYPE_CHECKING:
+    from protosweep.backbones.image_work import ImageWork
     from protosweep.language.generate import TextJob
 
 
@@ -54,8 +55,14 @@ class Inputs:
         """What names the cache that `warm` fills anew for each seed. None if one seed's caches serve all."""
         return None
 
+    def image_work(self, seed: int, test: bool) -> "list[ImageWork]":
+        """What runs need cached for each image. It is sharded over the cluster before `warm` is called."""
+        return []
+
     def warm(self, seed: int, test: bool) -> None:
         """Fill the caches that runs share, so that no two trials do the same work."""
+        for work in self.image_work(seed, test):
+            work.reader()
 
     def notes(self) -> list[str]:
         """What the user should hear before the runs start."""

@@ -19,6 +19,7 @@ from protosweep.system.environment import device_use, environment, usable_cores,
 from protosweep.system.files import read_arrays, write_arrays
 from protosweep.system.secrets import hide_in_text
 from protosweep.trainables.core import features
+from protosweep.trainables.core.checkpoint import Checkpoint
 from protosweep.trainables.core.inputs import Inputs
 from protosweep.trainables.core.isolated import run_isolated
 from protosweep.trainables.core.job import Job
@@ -42,7 +43,7 @@ def _finite(metrics: Mapping[str, float], test: bool) -> dict[str, float]:
 
 
 def warm(inputs: Inputs, seed: int, test: bool) -> None:
-    """Fill the shared caches, with every core wherever this runs: the number of threads changes the last bits."""
+    """Fill the shared caches, with every core."""
     with _thread_count_restored():
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(usable_cores())
@@ -97,7 +98,7 @@ def _run_here(job: Job, before: Record | None, workspace: Workspace) -> Iterator
         record.state = "failed" if record.state == "running" else record.state
         attempt.save()
     if record.state == "done":
-        attempt.latest.unlink(missing_ok=True)
+        attempt.latest.remove()
 
 
 @contextmanager
@@ -130,7 +131,7 @@ class _Attempt:
     def __init__(self, job: Job, record: Record, workspace: Workspace, resumes: bool) -> None:
         self.job, self.record, self.workspace, self.resumes = job, record, workspace, resumes
         self.folder = workspace.store.run_folder(job.id)
-        self.latest, self.best = self.folder / "latest.safetensors", self.folder / "best.safetensors"
+        self.latest, self.best = Checkpoint(self.folder), self.folder / "best.safetensors"
         self.saved_at = time.monotonic()
 
     def save(self) -> None:
@@ -234,24 +235,27 @@ class _Attempt:
     def _train(self, trainable: Any) -> Iterator[None]:
         record, select = self.record, getattr(trainable, "select", None)
         record.history = []
-        if latest := read_arrays(self.latest):
+        if latest := self.latest.load():
             state, record.history = latest
             if select and record.history and read_arrays(self.best) is None:
                 record.history = []  # the best epoch's weights are gone, so only a fresh start finds them again
             else:
                 trainable.load_state_dict(state)
+        highest = max((row.get(select, -math.inf) for row in record.history), default=-math.inf) if select else 0.0
         while (epoch := len(record.history)) < trainable.epochs:
             self._before_next_epoch()
             try:
                 metrics = numbers(trainable.train_epoch(epoch))
             except Interrupted:
                 with suppress(OSError):
-                    write_arrays(self.latest, trainable.state_dict(), record.history)
+                    self.latest.save(trainable.state_dict(), record.history)
                 raise
-            if select and (not epoch or metrics[select] > max(row.get(select, -math.inf) for row in record.history)):
+            if select and (not epoch or metrics[select] > highest):
                 self._keep_as_best(trainable, epoch)
             self._epoch_ended(metrics)
-            write_arrays(self.latest, trainable.state_dict(), record.history)
+            if select:
+                highest = max(highest, record.history[-1].get(select, -math.inf))
+            self.latest.save(trainable.state_dict(), record.history)
             yield
         if not select or not record.history:
             self._keep_as_best(trainable, len(record.history) - 1 if record.history else None)

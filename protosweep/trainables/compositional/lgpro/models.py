@@ -1,7 +1,6 @@
 """The two networks with three paths: attribute, object and composition."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -13,7 +12,7 @@ from protosweep.backbones.adapters import AdaptedTower
 from protosweep.backbones.encoder import Encoder
 from protosweep.system.devices import can_compile
 from protosweep.trainables.compositional.lgpro.settings import PrototypeSettings
-from protosweep.trainables.compositional.model import BlockScorer, Model, Paths, Reader
+from protosweep.trainables.compositional.model import BlockScorer, Model, Paths
 from protosweep.trainables.compositional.soft_prompts import PromptModel
 
 HEAD_WIDTH = 128
@@ -94,10 +93,6 @@ class FullModel(PromptModel, ThreePathModel):
         with torch.no_grad(), self.encoder.autocast():
             dim = backbone.encode_tokens(backbone.tokenize([""])).shape[1]
         self.heads = ResidualHeads(2, dim, dim)
-
-    @classmethod
-    def reader(cls, encoder: Encoder, paths: Sequence[Path]) -> Reader:
-        return encoder.pixels(paths, encoder.backbone(encoder.half_precision))
 
     def image(self, inputs: Tensor) -> Paths:
         with self.encoder.autocast():

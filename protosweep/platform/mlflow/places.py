@@ -1,0 +1,35 @@
+"""Where MLflow keeps this home's runs. Importing this is quick, as it does not import MLflow."""
+
+import os
+import re
+
+from protosweep.store import Store
+from protosweep.system.files import sqlite_uri
+from protosweep.system.secrets import hide_in_text
+
+DATABRICKS_FOLDER = "PROTOSWEEP_MLFLOW_FOLDER"
+SERVED = ("http", "databricks")
+
+
+def is_in_the_home() -> bool:
+    return not os.environ.get("MLFLOW_TRACKING_URI")
+
+
+def tracking_uri(store: Store) -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(store.home / "mlflow.db")
+
+
+def artifacts_uri(store: Store, name: str) -> str:
+    return (store.home / "mlartifacts" / name).as_uri()
+
+
+def experiment_name(uri: str, name: str) -> str:
+    """Databricks names an experiment by an absolute path in its workspace."""
+    if not uri.startswith("databricks") or name.startswith("/"):
+        return name
+    folder = os.environ.get(DATABRICKS_FOLDER)
+    return f"/{folder.strip('/')}/{name}" if folder else f"/Shared/protosweep-{name}"
+
+
+def without_secrets(text: str) -> str:
+    return hide_in_text(re.sub(r"(?<=://)[^/\s]*@", "", text))

@@ -1,0 +1,42 @@
+"""What the mirror asks of an MLflow store. Times are milliseconds since 1970, as MLflow has them."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its view for chat traces
+
+
+class Point(NamedTuple):
+    key: str
+    value: float
+    timestamp: int
+    step: int
+
+
+class Tracker(Protocol):
+    """One sweep's experiment, which is created if it is missing. Every other call is made inside `writing`."""
+
+    name: str
+    experiment: str
+
+    def writing(self) -> AbstractContextManager[None]: ...
+
+    def runs(self) -> list[tuple[str, dict[str, str]]]:
+        """Each run's id and tags, with its status as the tag `status`."""
+
+    def create_run(self, name: str, started: int, tags: dict[str, str]) -> str: ...
+
+    def log(self, run_id: str, metrics: list[Point], params: dict[str, str], tags: dict[str, str]) -> None:
+        """The tags are written last, so that a run which has them is whole."""
+
+    def set_status(self, run_id: str, status: str, ended: int) -> None: ...
+
+    def delete_run(self, run_id: str) -> None: ...
+
+    def attach(self, run_id: str, folder: Path, name: str) -> None: ...
+
+    def tag_experiment(self, key: str, value: str) -> None: ...
+
+    def delete_experiment(self, new_name: str) -> None:
+        """MLflow keeps a deleted experiment's name, which a new sweep may want."""

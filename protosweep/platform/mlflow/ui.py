@@ -1,0 +1,19 @@
+"""MLflow's UI on this home's mirror."""
+
+from protosweep.errors import InputError
+from protosweep.platform.mlflow.database import follow_the_home, transaction
+from protosweep.platform.mlflow.places import SERVED, is_in_the_home, tracking_uri, without_secrets
+from protosweep.store import Store
+
+
+def ui_arguments(store: Store, port: int) -> list[str]:
+    """Python's arguments for the server."""
+    uri = tracking_uri(store)
+    if uri.startswith(SERVED):
+        raise InputError(f"MLFLOW_TRACKING_URI names a server, which has its own UI: {without_secrets(uri)}")
+    if is_in_the_home():
+        with transaction(store) as database:  # the tables are made now, and not while a sweep makes them
+            follow_the_home(database, store)
+    artifacts = (store.home / "mlartifacts").as_uri()
+    places = ["--backend-store-uri", uri, "--default-artifact-root", artifacts, "--no-serve-artifacts"]
+    return ["-m", "mlflow", "server", *places, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
