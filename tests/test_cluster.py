@@ -12,7 +12,7 @@ import pytest
 
 import protosweep
 from protosweep.platform.ray.cluster import Cluster
-from protosweep.spec import load_spec
+from protosweep.spec import Resources
 from protosweep.system.environment import usable_cores
 from tests import fault_campaign, servers, support
 from tests.fault_campaign import Sweep
@@ -152,7 +152,7 @@ def test_memory_is_set_aside_for_each_trial(private_ray, store):
         (node,) = cluster.nodes()
         assert cluster.slots(cluster.fit(0.1, 0, "a trial", int(node["memory"] / 3.5))) == 3
         with pytest.raises(protosweep.InputError, match=r"1.02e\+06G of memory, and no node has that"):
-            cluster.fit(1, 0, "a trial", load_spec({"method": "m", "resources": {"memory": "1000T"}}).resources.memory)
+            cluster.fit(1, 0, "a trial", Resources(memory="1000T").memory)
 
 
 def test_local_mode_stays_on_loopback_ships_nothing_and_shares_its_home(tmp_path):

@@ -1,5 +1,6 @@
 """Join the cluster in RAY_ADDRESS, or start a private Ray, and check that it can do the work."""
 
+import gc
 import logging
 import os
 import signal
@@ -52,6 +53,18 @@ def _own_sigterm_kept() -> Iterator[None]:
             signal.signal(signal.SIGTERM, handler)
 
 
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """If another thread frees one of Ray's handles while Ray is half shut down, Ray ends the process."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _amounts(resources: Mapping[str, float], kinds: Sequence[str]) -> str:
     words = {
         "CPU": f"{resources.get('CPU', 0):g} CPU",
@@ -75,7 +88,8 @@ class Cluster:
         self._exits = ExitStack()
 
     def close(self) -> None:
-        self._exits.close()
+        with _no_garbage_collection():
+            self._exits.close()
         self.connected = False
 
     def connect(self) -> None:
