@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from protosweep.selftests import plain
-from protosweep.trainables.classification.images import draw_views
+from protosweep.trainables.vision.views import draw_views
 
 torch.set_num_threads(1)
 image = Image.fromarray(np.random.default_rng(0).normal(128, 40, (375, 500, 3)).clip(0, 255).astype(np.uint8))

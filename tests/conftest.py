@@ -35,6 +35,7 @@ LONGEST_FIRST = [
     "test_gpu_nodes",
     "test_encoding",
     "test_sweeps",
+    "test_contract",
     "test_devices",
     "test_training",
 ]

@@ -142,6 +142,7 @@ def test_test_time_tuning_starts_from_clip_lowers_its_loss_and_resets(spec, stor
     start, encode = model.prompter
     assert len(start) == 4
     context = start.detach().clone().requires_grad_()
+    first = first[model.chosen_views(model.logits(first))]
     before = model.loss(first, encode(context))
     before.backward()
     torch.optim.AdamW([context], 1e-4).step()

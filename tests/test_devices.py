@@ -13,15 +13,11 @@ from protosweep.spec import load_spec
 from protosweep.sweeps.plan import Plan
 from protosweep.system import devices
 from protosweep.trainables.core import runner
-from protosweep.trainables.core.registry import built_in_names
 from protosweep.trainables.core.workspace import Workspace
 from tests import support
 from tests.pretend_cuda import pretend_cuda
 from tests.support import build
 
-METHODS = [*built_in_names("compositional"), "lgpro with heads"]
-METHODS += [f"{name} on classes" for name in built_in_names("classes")]
-WITH_LIVE_PASSES = {"lgpro", "cluspro", "coop", "csp", "cgbc", "zero", "mta", "tpt", "c-tpt"}
 OLD_DRIVER = "CUDA initialization: The NVIDIA driver on your system is too old (found version 12020)."
 
 
@@ -50,21 +46,6 @@ def test_pretend_cuda_refuses_what_cuda_refuses(mistake):
         assert (card * torch.tensor(2))[torch.tensor([1])].cpu().numpy() == 2
         with pytest.raises((RuntimeError, TypeError), match=r"device"):
             mistake(card)
-
-
-@pytest.mark.parametrize("name", METHODS)
-@pytest.mark.slow
-def test_each_method_from_encoding_to_prediction_at_each_precision(samples, name):
-    spec = checks.method_specs(samples)[name]
-    with pretend_cuda() as card:
-        assert checks.method_difference(samples, spec, "fp32") < 1e-5
-        assert card.products == {"float32"}
-        card.products.clear()
-        assert checks.method_difference(samples, spec, "auto") < checks.TOLERANCE["auto"] / 2
-    live = name.removesuffix(" on classes") in WITH_LIVE_PASSES
-    assert "tf32" in card.products and ("bfloat16" in card.products) == live
-    # Only the text behind anchors is always in fp32.
-    assert ("float32" in card.products) == name.startswith("lgpro")
 
 
 @pytest.mark.parametrize("check", ["training", "resume", "transformers"])

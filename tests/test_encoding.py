@@ -18,6 +18,7 @@ from protosweep.sweeps.plan import Plan
 from protosweep.system.files import read_arrays
 from protosweep.trainables.classification import images
 from protosweep.trainables.core import runner
+from protosweep.trainables.vision import views as drawing
 from tests import servers, support
 from tests.fault_campaign import Sweep
 
@@ -32,7 +33,7 @@ def views(samples):
 def test_views_are_torchvisions_to_the_pixel(size, augmix):
     noise = np.random.default_rng(0).normal((200, 128, 3), (60, 20, 0), (*size, 3))
     image = Image.fromarray(noise.clip(0, 255).astype(np.uint8))
-    assert np.array_equal(images.draw_views(image, 5, 40, 32, augmix), plain.views(image, 5, 40, 32, augmix))
+    assert np.array_equal(drawing.draw_views(image, 5, 40, 32, augmix), plain.views(image, 5, 40, 32, augmix))
 
 
 def test_features_are_the_same_on_one_core_and_on_several(views, monkeypatch):
@@ -56,13 +57,13 @@ def test_each_seeds_views_are_encoded_before_the_trials(views, store, monkeypatc
     plan = Plan(load_spec(spec), store)
     assert [(stage.seed, stage.test) for stage in plan.stages] == [(0, False), (1, False), (5, True)]
     InProcessExecutor(plan).warm(plan.stages)
-    monkeypatch.delattr(images, "draw_views")
+    monkeypatch.delattr(drawing, "draw_views")
     for seed, test in [(0, False), (1, False), (5, True)]:
         assert runner.run(plan.job(plan.point({"lr": 0.2}), seed, test), plan.workspace).state == "done"
 
 
 def test_no_trial_draws_views_that_only_the_search_could_tell_were_needed(views, in_process, monkeypatch):
-    draw, run_epochs, in_a_trial = images.draw_views, runner.run_epochs, []
+    draw, run_epochs, in_a_trial = drawing.draw_views, runner.run_epochs, []
 
     def trial(*arguments):
         in_a_trial.append(True)
@@ -74,7 +75,7 @@ def test_no_trial_draws_views_that_only_the_search_could_tell_were_needed(views,
         return draw(*arguments)
 
     monkeypatch.setattr(runner, "run_epochs", trial)
-    monkeypatch.setattr(images, "draw_views", draw_outside_trials)
+    monkeypatch.setattr(drawing, "draw_views", draw_outside_trials)
     searched = {"space": {"views": [4, 6]}, "search": {"seeds": [0]}, "confirm": {"seeds": [5, 6]}}
     del views["params"]["views"]
     result = protosweep.sweep(views | searched)

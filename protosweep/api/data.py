@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from protosweep.data.check import Findings
 
 
-def data_check(root: Place, *, labels_only: bool = False, home: Place | None = None) -> "Findings":
+def data_check(
+    root: Place, *, labels_only: bool = False, class_level: int | None = None, home: Place | None = None
+) -> "Findings":
     """Counts, and every problem at once."""
     from protosweep.data.check import check
     from protosweep.data.readers import read_dataset
 
-    return check(read_dataset(as_path(root)), Store(home), labels_only)
+    return check(read_dataset(as_path(root), class_level), Store(home), labels_only)
 
 
 def data_split(
@@ -28,13 +30,14 @@ def data_split(
     held_out: float = 0.3,
     out: Place | None = None,
     force: bool = False,
+    class_level: int | None = None,
     home: Place | None = None,
 ) -> tuple[Path, "Findings"]:
-    """Add a `set` column. `unseen` is a share of the pairs, and `held_out` of each seen pair's images."""
+    """Add a `set` column. `unseen` is a share of the pairs, and `held_out` of each seen pair's or class's images."""
     from protosweep.data.split import split_dataset
 
     return split_dataset(
-        as_path(root), Store(home), seed, group, unseen, held_out, as_path(out) if out else None, force
+        as_path(root), Store(home), seed, group, unseen, held_out, as_path(out) if out else None, force, class_level
     )
 
 

@@ -108,7 +108,7 @@ def predict(
     home: Place | None = None,
 ) -> list[dict[str, Any]]:
     """The best guesses for files and folders. `run` is a run id or its start, or a sweep's name for its winner."""
-    from protosweep.data.images import images_under
+    from protosweep.data.pictures import images_under
     from protosweep.trainables.core.saved import Query, Saved
     from protosweep.trainables.core.workspace import Workspace
 

@@ -2,11 +2,14 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
 
 from protosweep.backbones.base import Backbone
+from protosweep.backbones.image_tower import blocks_replaced
+from protosweep.errors import InputError
 
 SCALE = 0.1
 DROPOUT = 0.1
@@ -51,37 +54,40 @@ class _StandIn(nn.Module):
 
 
 class AdaptedTower(nn.Module):
-    """Owns the adapters only. The backbone is as it was after every call, so trials can share it.
+    """Owns the adapters only: in every block, or in the `last` ones.
 
     When compiled, a training batch with fewer than `batch_size` images is padded, so that one graph serves all.
     """
 
-    def __init__(self, backbone: Backbone, inner: int, compiled: bool = False) -> None:
+    def __init__(self, backbone: Backbone, inner: int, compiled: bool = False, last: int | None = None) -> None:
         super().__init__()
         self.compiled = compiled
         self.batch_size = 0
         self._backbone = (backbone,)  # in a tuple, to keep frozen weights out of the state dict
         self.adapters = nn.ModuleList()
-        self._stand_ins = []
-        for block in backbone.image_blocks():
-            parts = backbone.block_parts(block)
+        self._stand_ins = {}
+        blocks = backbone.image_blocks()
+        if last and last > len(blocks):
+            raise InputError(f"{last} blocks are to be adapted, and this image tower has {len(blocks)}")
+        for index in range(len(blocks))[-last if last else 0 :]:
+            parts = backbone.block_parts(blocks[index])
             width = len(next(parts[0].parameters()))
             pair = nn.ModuleList([_adapter(width, inner), _adapter(width, inner)])
             self.adapters.append(pair)
-            self._stand_ins.append(_StandIn(nn.ModuleList(parts), pair, compiled))
+            self._stand_ins[index] = _StandIn(nn.ModuleList(parts), pair, compiled)
 
     def forward(self, pixels: Tensor) -> Tensor:
         """[image, 3, side, side], valued 0 to 255 -> [image, dim]."""
+        return self.with_tokens(pixels, 0)[0]
+
+    def with_tokens(self, pixels: Tensor, blocks: int) -> tuple[Tensor, list[Tensor]]:
+        """The features, and what each of the last `blocks` blocks gave: [image, token, width]."""
         (backbone,) = self._backbone
         images = len(pixels)
         if self.compiled and torch.is_grad_enabled() and images < self.batch_size:
             pixels = torch.cat([pixels, pixels.new_zeros(self.batch_size - images, *pixels.shape[1:])])
-        blocks = backbone.image_blocks()
-        originals = list(blocks)
-        try:
-            for index, stand_in in enumerate(self._stand_ins):
-                blocks[index] = stand_in
-            return backbone.encode_pixels(pixels)[:images]
-        finally:
-            for index, original in enumerate(originals):
-                blocks[index] = original
+        tokens: list[Tensor] = []
+        with blocks_replaced(backbone, self._stand_ins), ExitStack() as hooks:
+            for block in list(self._stand_ins.values())[len(self._stand_ins) - blocks :]:
+                hooks.enter_context(block.register_forward_hook(lambda _block, _inputs, x: tokens.append(x[:images])))
+            return backbone.encode_pixels(pixels)[:images], tokens

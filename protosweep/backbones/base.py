@@ -45,6 +45,7 @@ class Backbone(nn.Module, ABC):
     logit_scale: float
     token_embedding: nn.Embedding
     causal: bool
+    reads_last_position: bool
     mean: Tensor
     std: Tensor
 
@@ -65,12 +66,19 @@ class Backbone(nn.Module, ABC):
         """The library's own text pass: [text, context length] -> [text, dim]."""
 
     @abstractmethod
-    def encode_packed(self, vectors: Tensor, positions: Tensor, allowed: Tensor, ends: Tensor) -> Tensor:
-        """A causal tower over rows that hold many prompts.
+    def packed_states(self, vectors: Tensor, positions: Tensor, allowed: Tensor) -> Tensor:
+        """A causal tower's blocks over rows that hold many prompts.
 
-        vectors [row, token, width], positions [row, token], allowed bool [row, 1, token, token],
-        ends [prompt] into the flattened tokens -> [prompt, dim].
+        vectors [row, token, width], positions [row, token], allowed bool [row, 1, token, token] -> like vectors.
         """
+
+    @abstractmethod
+    def text_norm(self) -> nn.Module:
+        """The norm that follows the text tower's last block."""
+
+    @abstractmethod
+    def read_text(self, states: Tensor) -> Tensor:
+        """That norm and the projection: [prompt, width] -> [prompt, dim]."""
 
     @abstractmethod
     def encode_normalised(self, images: Tensor) -> Tensor:

@@ -75,8 +75,8 @@ class Encoder:
         found = self.store.cached("scales", self.fingerprint, lambda: {"s": np.array(self.backbone().logit_scale)})
         return float(found["s"])
 
-    def texts(self, texts: Sequence[str]) -> Tensor:
-        """Unit features [text, dim].
+    def texts(self, texts: Sequence[str], unit: bool = True) -> Tensor:
+        """Features [text, dim], of unit length unless told otherwise.
 
         The list is cached as a whole. Rounding depends on what shares a batch, and this way
         the result never depends on what was encoded before.
@@ -87,10 +87,10 @@ class Encoder:
 
             backbone = self.backbone()
             with tensor_float32(self.uses_tf32):
-                return {"features": encode_texts(backbone, texts).cpu().numpy()}
+                return {"features": encode_texts(backbone, texts, unit).cpu().numpy()}
 
         key = [self.cache_name(), [self.source.spelled(text) for text in texts]]
-        features = self.store.cached("texts", key, encode)["features"]
+        features = self.store.cached("texts" if unit else "raw-texts", key, encode)["features"]
         return torch.from_numpy(features).to(self.device)
 
     def text_groups(self, groups: Sequence[Sequence[str]], title: str = "Encoding text") -> Iterator[Tensor]:
@@ -133,8 +133,9 @@ class Encoder:
         @torch.no_grad()
         def encode(part: list[Path]) -> np.ndarray:
             backbone = self.backbone()
+            batches = torch.from_numpy(decode(part, backbone)).split(8 if self.device == "cpu" else 64)
             with tensor_float32(self.uses_tf32):
-                return backbone.patch_tokens(torch.from_numpy(decode(part, backbone))).cpu().numpy()
+                return torch.cat([backbone.patch_tokens(batch) for batch in batches]).cpu().numpy()
 
         return self.image_work("patches", self.cache_name(), paths, encode, 64)
 

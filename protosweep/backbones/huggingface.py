@@ -37,6 +37,7 @@ class HuggingFaceBackbone(Backbone):
         self.spelled = source.spelled
         processor = transformers.AutoImageProcessor.from_pretrained(str(source.path), trust_remote_code=False)
         self.causal = self.model.config.model_type == "clip"
+        self.reads_last_position = not self.causal
         self.framing = Framing(
             side=self.model.config.vision_config.image_size,
             short_side=processor.size.get("shortest_edge"),
@@ -62,11 +63,17 @@ class HuggingFaceBackbone(Backbone):
     def encode_tokens(self, ids: Tensor) -> Tensor:
         return self.model.get_text_features(input_ids=ids.to(self.device)).pooler_output
 
-    def encode_packed(self, vectors: Tensor, positions: Tensor, allowed: Tensor, ends: Tensor) -> Tensor:
+    def packed_states(self, vectors: Tensor, positions: Tensor, allowed: Tensor) -> Tensor:
         tower = self.model.text_model
         x = vectors + tower.embeddings.position_embedding(positions)
-        x = tower.encoder(inputs_embeds=x, attention_mask=allowed).last_hidden_state
-        return self.model.text_projection(tower.final_layer_norm(x.flatten(0, 1)[ends]))
+        return tower.encoder(inputs_embeds=x, attention_mask=allowed).last_hidden_state
+
+    def text_norm(self) -> nn.Module:
+        return self.model.text_model.final_layer_norm
+
+    def read_text(self, states: Tensor) -> Tensor:
+        projection = self.model.text_projection if self.causal else self.model.text_model.head
+        return projection(self.text_norm()(states))
 
     def encode_normalised(self, images: Tensor) -> Tensor:
         return self.model.get_image_features(pixel_values=images).pooler_output

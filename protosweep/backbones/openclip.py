@@ -38,7 +38,9 @@ class OpenClipBackbone(Backbone):
             raise InputError("only models with open_clip's own text tower, and no padding of images, are supported")
         self.token_embedding = tower.token_embedding
         pooling = getattr(tower, "text_pool_type", None) or tower.pool_type
-        self.causal = tower.attn_mask is not None and pooling == "argmax" and getattr(tower, "cls_emb", None) is None
+        is_plain = getattr(tower, "cls_emb", None) is None
+        self.causal = is_plain and tower.attn_mask is not None and pooling == "argmax"
+        self.reads_last_position = is_plain and pooling == "last"
 
     def _text_tower(self) -> Any:
         return getattr(self.model, "text", self.model)
@@ -54,11 +56,15 @@ class OpenClipBackbone(Backbone):
     def encode_tokens(self, ids: Tensor) -> Tensor:
         return self.model.encode_text(ids.to(self.device))
 
-    def encode_packed(self, vectors: Tensor, positions: Tensor, allowed: Tensor, ends: Tensor) -> Tensor:
+    def packed_states(self, vectors: Tensor, positions: Tensor, allowed: Tensor) -> Tensor:
         tower = self._text_tower()
-        x = tower.transformer(vectors + tower.positional_embedding[positions], attn_mask=allowed)
-        x = tower.ln_final(x.flatten(0, 1)[ends])
-        projection = tower.text_projection
+        return tower.transformer(vectors + tower.positional_embedding[positions], attn_mask=allowed)
+
+    def text_norm(self) -> nn.Module:
+        return self._text_tower().ln_final
+
+    def read_text(self, states: Tensor) -> Tensor:
+        x, projection = self.text_norm()(states), self._text_tower().text_projection
         if projection is None:
             return x
         return projection(x) if isinstance(projection, nn.Linear) else x @ projection
@@ -72,7 +78,10 @@ class OpenClipBackbone(Backbone):
             return visual.transformer.resblocks
         blocks: Any = getattr(getattr(visual, "trunk", None), "blocks", None)
         if blocks is None or not hasattr(blocks[0], "ls1"):
-            raise InputError("adapters need a plain vision transformer: use 'tuning: heads' with this backbone")
+            raise InputError(
+                "adapters and image tokens need a plain vision transformer. With this backbone, "
+                "use 'tuning: heads', or a method that leaves the image tower alone"
+            )
         return blocks
 
     def block_parts(self, block: Any) -> tuple[nn.Module, nn.Module, nn.Module, nn.Module]:

@@ -38,7 +38,9 @@ def export(sweep: SweepRecord, target: Path, force: bool = False) -> Path:
     built_in = [run.configuration.params for run in runs if run.record and _is_vision(run.record)]
     text_files = {params[key] for params in built_in for key in TEXT_KEYS if params.get(key)}
     text_names = {path: f"texts/{file_digest(Path(path))[:16]}.json" for path in text_files}
-    roots = {Path(params[key]) for params in built_in for key in DATA_KEYS if params.get(key)}
+    roots = {
+        Path(params[key]): params.get("class_level") for params in built_in for key in DATA_KEYS if params.get(key)
+    }
     spec = {key: value for key, value in results.sweep.spec.as_written().items() if key != "describe"}
     searched = [*sweep.spec.never_active, *(key for search in sweep.manifest.searches for key in search.space)]
     files = {
@@ -46,8 +48,8 @@ def export(sweep: SweepRecord, target: Path, force: bool = False) -> Path:
         "runs.json": json.dumps(change_texts([_listed(run, text_names, searched) for run in runs], scrub), indent=1),
         **{name: _bank_json(Path(path), scrub) for path, name in text_names.items()},
         **{f"banks/{name}": _bank_json(home / "banks" / name, scrub) for name in sweep.manifest.banks},
-        **{f"splits/{root.name}.csv": _split_csv(root) for root in roots},
-        **{f"report/{name}": text for name, text in report_files(results).items()},
+        **{f"splits/{root.name}.csv": _split_csv(root, level) for root, level in roots.items()},
+        **{f"report/{name}": text for name, text in report_files(results, with_images=False).items()},
     }
     settings = texts_in([run.configuration.params for run in runs])
     manifest = {
@@ -102,8 +104,8 @@ def _bank_json(path: Path, scrub: Scrubber) -> str:
     return json.dumps(replace(bank, source=change_texts(bank.source, scrub)).content(), indent=1)
 
 
-def _split_csv(root: Path) -> str:
-    dataset = read_dataset(root)
+def _split_csv(root: Path, class_level: int | None) -> str:
+    dataset = read_dataset(root, class_level)
     images = [example.image for example in dataset.examples]
     if any(image.startswith(("/", "../")) for image in images):  # a split that was written away from its images
         places = [os.path.abspath(dataset.image_root / image) for image in images]

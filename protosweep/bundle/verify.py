@@ -111,9 +111,8 @@ def _verify(
         locate(arm.settings.backbone).fingerprint(home, preferred=old["inputs"].get("backbone"))
     for key in DATA_KEYS if "backbone" in old["inputs"] else ():
         if root := getattr(arm.settings, key, None):
-            params[key] = _with_bundled_split(
-                Path(root), folder / "splits" / f"{Path(old['params'][key]).name}.csv", scratch / key, key
-            )
+            split = folder / "splits" / f"{Path(old['params'][key]).name}.csv"
+            params[key] = _with_bundled_split(Path(root), split, scratch / key, key, params.get("class_level"))
             arm = plan.arm(params, "verify")
     _install_bank(arm, old, folder / "banks", plan)
     runner.warm(arm.inputs, old["seed"], old["phase"] != "search")
@@ -170,14 +169,16 @@ def _install_bank(arm: Arm, old: dict[str, Any], banks: Path, plan: Plan) -> Non
     raise InputError("the bundle has no text that fits this run: are the labels of this data the same?")
 
 
-def _with_bundled_split(root: Path, split: Path, folder: Path, key: str) -> str:
+def _with_bundled_split(root: Path, split: Path, folder: Path, key: str, level: int | None) -> str:
     """A folder of photos that has no split of its own gets the bundle's."""
     if not root.exists():
         raise InputError(f"a bundle holds no images: say where '{root.name}' is with --{key.replace('_', '-')}")
-    dataset = read_dataset(root)
-    if not dataset.by_split[""]:
+    dataset = read_dataset(root, level)
+    if not (dataset.by_split[""] or dataset.came_unsplit):
         return str(root)
     header, *rows = csv.reader(io.StringIO(_inside(split.parent, split.name).read_text(encoding="utf-8")))
+    if all(row[-1] != "train" for row in rows):  # the run, too, had the folder without a split
+        return str(root)
     known = {example.image: dataset.path(example).absolute() for example in dataset.examples}
 
     def located(image: str) -> str:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="Download, check or split a data set.")
 Root = Annotated[Path, typer.Argument(help="The data folder, or its label file.")]
+ClassLevel = Annotated[int | None, typer.Option(min=1, help="Which level of nested folders holds the classes.")]
 
 
 def _print(place: Path, findings: "Findings", form: str) -> None:
@@ -24,7 +25,8 @@ def _print(place: Path, findings: "Findings", form: str) -> None:
         show(
             [f"{place}: " + ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in findings.counts.items())]
         )
-        for kind, lines in zip(("Error", "Warning", "Note"), lists.values(), strict=True):
+        notes = [mark for mark in findings.marks if mark not in findings.warnings]
+        for kind, lines in (("Error", findings.errors), ("Warning", findings.warnings), ("Note", notes)):
             for line in lines:
                 print(f"{kind}: {line}")
     if findings.errors:
@@ -37,11 +39,12 @@ def _print(place: Path, findings: "Findings", form: str) -> None:
 def check(
     root: Root,
     labels_only: Annotated[bool, typer.Option("--labels-only", help="Do not open the images.")] = False,
+    class_level: ClassLevel = None,
     form: Format = "text",
     home: Home = None,
 ) -> None:
     """Report counts, coverage and every problem, with file and row."""
-    _print(root, api.data_check(root, labels_only=labels_only, home=home), form)
+    _print(root, api.data_check(root, labels_only=labels_only, class_level=class_level, home=home), form)
 
 
 @app.command()
@@ -50,16 +53,27 @@ def split(
     seed: int = 0,
     group: Annotated[str | None, typer.Option(help="A column whose equal values stay in one split.")] = None,
     unseen: Annotated[float, typer.Option(help="The share of pairs kept out of training.")] = 0.3,
-    held_out: Annotated[float, typer.Option(help="The share of a seen pair's images kept out of training.")] = 0.3,
+    held_out: Annotated[
+        float, typer.Option(help="The share of a seen pair's or a class's images kept out of training.")
+    ] = 0.3,
     out: Annotated[Path | None, typer.Option(help="Write labels.csv to this folder instead.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing split.")] = False,
+    class_level: ClassLevel = None,
     form: Format = "text",
     home: Home = None,
 ) -> None:
-    """Make a seeded compositional split, as a `set` column in labels.csv."""
+    """Make a seeded split of pairs or classes, as a `set` column in labels.csv."""
     _print(
         *api.data_split(
-            root, seed=seed, group=group, unseen=unseen, held_out=held_out, out=out, force=force, home=home
+            root,
+            seed=seed,
+            group=group,
+            unseen=unseen,
+            held_out=held_out,
+            out=out,
+            force=force,
+            class_level=class_level,
+            home=home,
         ),
         form,
     )

@@ -26,14 +26,11 @@ class Findings:
 
 
 def check(dataset: Dataset, store: Store, labels_only: bool = False) -> Findings:
-    findings = Findings(errors=list(dataset.faults))
+    findings = Findings(errors=list(dataset.faults), warnings=list(dataset.remarks), marks=list(dataset.remarks))
     if dataset.kind == "compositional":
         _check_pairs(dataset, findings)
     else:
-        findings.counts["classes"] = len(dataset.classes)
-        for name, count in Counter(dataset.class_names.values()).items():
-            if count > 1:
-                findings.warnings.append(f"{count} classes are named '{name}': they stay distinct, by id")
+        _check_classes(dataset, findings)
     findings.counts |= {split: len(dataset.by_split[split]) for split in SPLITS}
     test_images = findings.counts["test"] + (findings.counts["val"] if dataset.carved_from == "test" else 0)
     findings.marks += catalog.comparability(dataset, test_images)
@@ -45,6 +42,17 @@ def check(dataset: Dataset, store: Store, labels_only: bool = False) -> Findings
     pairs = {split: sorted(listed) for split, listed in dataset.listed_pairs.items()}
     findings.fingerprint = digest([labelled, pairs, dataset.class_names])
     return findings
+
+
+def _check_classes(dataset: Dataset, findings: Findings) -> None:
+    findings.counts["classes"] = len(dataset.classes)
+    for name, count in Counter(dataset.class_names.values()).items():
+        if count > 1:
+            findings.warnings.append(f"{count} classes are named '{name}': they stay distinct, by id")
+    for split in ("train", "test"):
+        present = {example.label[0] for example in dataset.by_split[split]}
+        if present and (absent := [name for key, name in dataset.class_names.items() if key not in present]):
+            findings.warnings.append(f"there is no {split} image of {listing(absent)}")
 
 
 def _check_pairs(dataset: Dataset, findings: Findings) -> None:
@@ -87,10 +95,15 @@ def image_keys(dataset: Dataset, store: Store, findings: Findings) -> list[str]:
     content_of = dict(zip(present, contents(present, store), strict=True))
     keys = []
     for example, path in zip(dataset.examples, paths, strict=True):
-        key, problem = content_of.get(path, ("", f"the image {path} does not exist"))
+        key, problem, _ = content_of.get(path, ("", f"the image {path} does not exist", ""))
         if problem:
             findings.errors.append(f"{dataset.label_file}, row {example.row}: {problem}")
         keys.append(key or example.image)
+    if scaled := Counter(content.scaled_from for content in content_of.values() if content.scaled_from):
+        kinds = ", ".join(f"{count} as {kind}" for kind, count in scaled.most_common())
+        remark = f"{scaled.total()} images were scaled to 8 bits: {kinds}"
+        findings.warnings.append(remark)
+        findings.marks.append(remark)
     return keys
 
 
@@ -113,9 +126,9 @@ def _check_copies(dataset: Dataset, keys: list[str], findings: Findings) -> None
         findings.marks.append(f"{len(leaks)} images are copies of images in another split")
 
 
-def checked(root: Path, store: Store) -> tuple[Dataset, Findings]:
+def checked(root: Path, store: Store, class_level: int | None = None) -> tuple[Dataset, Findings]:
     """A data set that is fit to run on, or one error that lists what is not."""
-    dataset = read_dataset(root)
+    dataset = read_dataset(root, class_level)
     if dataset.by_split[UNSPLIT]:
         raise InputError(f"{dataset.label_file} has no 'set' column: run 'protosweep data split {root}' first")
     findings = check(dataset, store)

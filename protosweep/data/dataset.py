@@ -11,6 +11,14 @@ import numpy as np
 
 SPLITS = ("train", "val", "test")
 UNSPLIT = ""
+SPLIT_NAMES = {
+    **{split: split for split in SPLITS},
+    "training": "train",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+    "testing": "test",
+}
 Kind = Literal["compositional", "classes"]
 
 
@@ -28,6 +36,7 @@ class Dataset:
     """`published` marks a split that others fixed, whose faults are reported and then lived with.
 
     `carved_from` names the split that gave up a fifth of its images, where there was no validation split.
+    `remarks` say what the reader left out or had to choose. Every table repeats them.
     """
 
     root: Path
@@ -39,6 +48,8 @@ class Dataset:
     class_names: dict[str, str] = field(default_factory=dict)
     published: bool = False
     carved_from: str | None = None
+    came_unsplit: bool = False
+    remarks: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     benchmarks: list[str] = field(default_factory=list)
 

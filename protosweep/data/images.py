@@ -1,8 +1,9 @@
 """Open pictures as people have them, and tell what each file holds."""
 
 import hashlib
+import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -10,32 +11,55 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
+from protosweep.data.pictures import formats
 from protosweep.errors import InputError, first_line
 from protosweep.store import Store
 from protosweep.system.progress import progress
 
 MAX_PIXELS = 120_000_000
-SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"}
-# Named, so that a file never reaches a decoder that runs another program, as EPS does.
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
+DEPTHS = (8, 10, 12, 14, 16)
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def open_image(path: Path) -> Image.Image:
-    """Upright RGB, with transparency laid over white."""
+def _in_eight_bits(image: Image.Image) -> tuple[Image.Image, str]:
+    """A file does not say how many of its 16 bits a camera used, so the brightest pixel decides."""
+    values = np.asarray(image)
+    lowest, highest = values.min(), values.max()
+    if image.mode == "F":
+        if not 0 <= lowest <= highest <= 1:
+            raise ValueError(f"its values run from {lowest:g} to {highest:g}, and floats must be between 0 and 1")
+        return Image.fromarray((255 * values).round().astype(np.uint8)), "floats from 0 to 1"
+    if lowest < 0 or highest >= 2 ** DEPTHS[-1]:
+        raise ValueError(f"its values run from {lowest} to {highest}, and whole numbers must be between 0 and 65,535")
+    depth = next(depth for depth in DEPTHS if highest < 2**depth)
+    return Image.fromarray((values >> (depth - 8)).astype(np.uint8)), f"{depth}-bit"
+
+
+def _decoded(path: Path) -> tuple[Image.Image, str]:
+    """The picture, and what it was scaled from if its values were not bytes."""
     try:
-        with Image.open(path, formats=FORMATS) as file:
+        with Image.open(path, formats=formats()) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise ValueError(f"{file.width} x {file.height} is over the limit of {MAX_PIXELS:,} pixels")
-            image = ImageOps.exif_transpose(file)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            is_deep_colour = re.search(r"RGB\w?;16", str(file.tile))
+            image, scaled = ImageOps.exif_transpose(file), ""
+        if image.mode.startswith(("I", "F")):
+            image, scaled = _in_eight_bits(image)
+        elif is_deep_colour and np.asarray(image)[..., :3].max() < 64:  # Pillow keeps only the upper bytes
+            raise ValueError(
+                "it is 16-bit colour that uses 14 bits or fewer, and would be nearly black: save it as 8-bit"
+            )
+    except (OSError, ValueError, SyntaxError, RuntimeError, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read the image {path}: {first_line(error)}") from None
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image.convert("RGB"), scaled
+
+
+def open_image(path: Path) -> Image.Image:
+    """Upright 8-bit RGB, with transparency laid over white."""
+    return _decoded(path)[0]
 
 
 class Content(NamedTuple):
@@ -43,14 +67,15 @@ class Content(NamedTuple):
 
     digest: str
     problem: str
+    scaled_from: str = ""
 
 
 def _content(path: Path) -> Content:
     try:
-        image = open_image(path)
+        image, scaled = _decoded(path)
     except InputError as error:
         return Content("", str(error))
-    return Content(hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32], "")
+    return Content(hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32], "", scaled)
 
 
 def contents(paths: Sequence[Path], store: Store) -> list[Content]:
@@ -63,15 +88,4 @@ def contents(paths: Sequence[Path], store: Store) -> list[Content]:
                 advance(len(batch))
         return found
 
-    return [Content(*answer) for answer in store.remembered("images", paths, decode)]
-
-
-def images_under(places: Iterable[Path]) -> list[Path]:
-    """The named files, and the pictures anywhere under the named folders."""
-    found = []
-    for place in places:
-        if not place.exists():
-            raise InputError(f"{place} does not exist")
-        inside = (path for path in place.rglob("*") if path.suffix.lower() in SUFFIXES and path.name[0] != ".")
-        found += sorted(inside) if place.is_dir() else [place]
-    return found
+    return [Content(*answer) for answer in store.remembered("pictures", paths, decode)]

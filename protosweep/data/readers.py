@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.data import catalog
-from protosweep.data.dataset import SPLITS, UNSPLIT, Dataset, Example, Kind, clean_label
-from protosweep.data.images import images_under
+from protosweep.data.class_folders import list_files, read_class_folders, read_list_files
+from protosweep.data.dataset import SPLIT_NAMES, SPLITS, UNSPLIT, Dataset, Example, Kind, clean_label
 from protosweep.data.tables import MAX_BYTES, Table, read_table
 from protosweep.errors import InputError, NotFetchedError, unknown
 from protosweep.system.files import derive_seed, read_user_json, read_user_text
@@ -16,32 +16,18 @@ from protosweep.system.files import derive_seed, read_user_json, read_user_text
 PAIR_FOLDER = "compositional-split-natural"
 METADATA = f"metadata_{PAIR_FOLDER}.t7"
 TABLE_NAMES = ("labels.csv", "labels.tsv", "labels.xlsx")
-SPLIT_NAMES = {
-    **{split: split for split in SPLITS},
-    "training": "train",
-    "valid": "val",
-    "validation": "val",
-    "dev": "val",
-    "testing": "test",
-}
 CARVED_SHARE = 0.2
 
 
-def read_dataset(root: Path) -> Dataset:
-    """`root` is a folder, or the label table or split file in it."""
+def read_dataset(root: Path, class_level: int | None = None) -> Dataset:
+    """`root` is a folder, or the label table or split file in it. `class_level` chooses among nested class folders."""
     if not root.exists():
         advice = catalog.how_to_get(root.name)
         raise (NotFetchedError if advice else InputError)(f"the data folder {root} does not exist{advice}")
-    if (root / PAIR_FOLDER).is_dir():
-        return _standard_layout(root)
-    found = [root] if root.is_file() else [root / name for name in TABLE_NAMES] + sorted(root.glob("split_*.json"))
-    label_file = next((path for path in found if path.is_file()), None)
-    if label_file is None and (root / "images_variant_test.txt").is_file():
-        dataset = _aircraft_lists(root)
-    elif label_file is None:
-        dataset = _class_folders(root)
-    else:
-        dataset = _coop_split(label_file) if label_file.suffix == ".json" else _label_table(label_file)
+    dataset = _from_label_files(root)
+    if dataset and class_level is not None:
+        raise InputError(f"class_level chooses among class folders, but the labels come from {dataset.label_file}")
+    dataset = dataset or _from_folders(root, class_level)
     if dataset.kind == "compositional":
         return dataset
     names = sorted({example.label[0] for example in dataset.examples})
@@ -50,7 +36,31 @@ def read_dataset(root: Path) -> Dataset:
 
 
 def data_kind(root: Path) -> Kind:
-    return "compositional" if (root / PAIR_FOLDER).is_dir() else read_dataset(root).kind
+    if (root / PAIR_FOLDER).is_dir():
+        return "compositional"
+    dataset = _from_label_files(root)
+    return dataset.kind if dataset else "classes"
+
+
+def _from_label_files(root: Path) -> Dataset | None:
+    if (root / PAIR_FOLDER).is_dir():
+        return _standard_layout(root)
+    if root.is_file() and root in (lists := list_files(root.parent)):
+        return read_list_files(root.parent, lists)
+    found = [root] if root.is_file() else [root / name for name in TABLE_NAMES] + sorted(root.glob("split_*.json"))
+    if label_file := next((path for path in found if path.is_file()), None):
+        return _coop_split(label_file) if label_file.suffix == ".json" else _label_table(label_file)
+    return _aircraft_lists(root) if (root / "images_variant_test.txt").is_file() else None
+
+
+def _from_folders(root: Path, class_level: int | None) -> Dataset:
+    if class_level is None and (lists := list_files(root)):
+        return read_list_files(root, lists)
+    dataset = read_class_folders(root, class_level)
+    if len(dataset.classes) < 2:
+        expected = f"expected labels.csv, {PAIR_FOLDER}/, split_*.json, train.txt or class folders"
+        raise InputError("; ".join([f"{root} has no labels: {expected}", *dataset.remarks]))
+    return dataset
 
 
 def _standard_layout(root: Path) -> Dataset:
@@ -141,23 +151,10 @@ def _aircraft_lists(root: Path) -> Dataset:
     return dataset
 
 
-def _class_folders(root: Path) -> Dataset:
-    folders = [path for path in sorted(root.iterdir()) if path.is_dir() and not path.name.startswith((".", "__"))]
-    parts = {folder: SPLIT_NAMES[folder.name.lower()] for folder in folders if folder.name.lower() in SPLIT_NAMES}
-    dataset = Dataset(root, "classes", root, root, [])
-    for part, split in (parts or {root: UNSPLIT}).items():
-        for folder in sorted(part.glob("*/")) if parts else folders:
-            for image in images_under([folder]):
-                name = image.relative_to(root).as_posix()
-                dataset.examples.append(Example(name, (folder.name,), split, len(dataset.examples) + 1))
-    if len({example.label for example in dataset.examples}) < 2:
-        raise InputError(f"{root} has no labels: expected labels.csv, {PAIR_FOLDER}/, split_*.json or class folders")
-    return dataset
-
-
 def _with_validation(dataset: Dataset) -> Dataset:
     """Give a classification set the validation and test parts that it lacks, and say so."""
     present = {example.split for example in dataset.examples}
+    dataset.came_unsplit = present == {UNSPLIT}
     if "test" not in present:
         source = UNSPLIT if UNSPLIT in present else "val" if "val" in present else "train"
         dataset.examples = [item._replace(split="test") if item.split == source else item for item in dataset.examples]

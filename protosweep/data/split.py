@@ -1,11 +1,11 @@
-"""A seeded compositional split of a label table."""
+"""A seeded split of labelled images: compositional for pairs, and even by class for classes."""
 
 import csv
 import io
 import os
 import random
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import connected_components, maximum_bipartite_matchin
 from protosweep.data.check import Findings, check, image_keys
 from protosweep.data.dataset import UNSPLIT, Dataset
 from protosweep.data.readers import read_dataset
-from protosweep.data.tables import read_table
+from protosweep.data.tables import Table, read_table
 from protosweep.errors import InputError, listing, unknown
 from protosweep.store import Store
 from protosweep.system.files import write_text
@@ -77,8 +77,8 @@ def _attempt(units: list[set[Pair]], unseen: float, held_out: float, draw: rando
     return splits if covered and apart and found["val"] & seen and found["test"] & seen else None
 
 
-def assign_splits(labels: list[Pair], ties: list[list[str]], seed: int, unseen: float, held_out: float) -> list[str]:
-    """A split for each image. Images with the same non-empty value in any list of `ties` stay together."""
+def _tied_units(labels: list[Pair], ties: list[list[str]]) -> tuple[list[set[Pair]], np.ndarray]:
+    """The labels in each unit, and each image's unit. Equal values in any list of `ties` join images, unless empty."""
     links = [(index, index) for index in range(len(labels))]
     for values in ties:
         first: dict[str, int] = {}
@@ -87,6 +87,28 @@ def assign_splits(labels: list[Pair], ties: list[list[str]], seed: int, unseen: 
     units: list[set[Pair]] = [set() for _ in range(count)]
     for unit, label in zip(unit_of, labels, strict=True):
         units[unit].add(label)
+    return units, unit_of
+
+
+def assign_class_splits(labels: list[Pair], ties: list[list[str]], seed: int, held_out: float) -> list[str]:
+    """A split for each image. Each class keeps some to train on, and gives the rest to test and validation in turn."""
+    units, unit_of = _tied_units(labels, ties)
+    by_class = defaultdict(list)
+    for index, unit in enumerate(units):
+        by_class[min(unit)].append(index)
+    splits, draw = ["train"] * len(units), random.Random(seed)
+    for members in by_class.values():
+        count = min(max(round(held_out * len(members)), 2), len(members) - 1)
+        for turn, index in enumerate(draw.sample(members, count)):
+            splits[index] = ("test", "val")[turn % 2]
+    if "val" not in splits:
+        raise InputError("no split exists: a class needs three images, or groups of them, to give one to each part")
+    return [splits[unit] for unit in unit_of]
+
+
+def assign_splits(labels: list[Pair], ties: list[list[str]], seed: int, unseen: float, held_out: float) -> list[str]:
+    """A compositional split for each image."""
+    units, unit_of = _tied_units(labels, ties)
     draw = random.Random(seed)
     for attempt in range(ATTEMPTS):
         # Later attempts ask for fewer unseen pairs, which is easier where groups span pairs.
@@ -97,7 +119,7 @@ def assign_splits(labels: list[Pair], ties: list[list[str]], seed: int, unseen: 
     else:
         why = "groups that span several pairs tie too much together"
     raise InputError(
-        f"no split was found for these {count} groups of images: {why}. Add specimens, or use finer groups"
+        f"no split was found for these {len(units)} groups of images: {why}. Add specimens, or use finer groups"
     )
 
 
@@ -110,16 +132,21 @@ def split_dataset(
     held_out: float,
     out: Path | None,
     force: bool,
+    class_level: int | None = None,
 ) -> tuple[Path, Findings]:
     """Write labels.csv with a `set` column. A table that this replaces is kept beside it."""
-    dataset = read_dataset(root)
-    if dataset.kind != "compositional" or dataset.published:
-        raise InputError(f"{root} is not a label table with image, attr and obj, so there is nothing to split")
+    dataset = read_dataset(root, class_level)
+    if dataset.published and not dataset.label_file.is_dir():
+        raise InputError(f"{root} is not a label table of your own or class folders, so there is nothing to split")
     if not (0 < unseen < 1 and 0 < held_out < 1):
         raise InputError("the shares of unseen pairs and of held-out images must be between 0 and 1")
-    table = read_table(dataset.label_file, ["image"])
+    is_table = dataset.label_file.is_file()
+    if not is_table:
+        dataset.examples = [example._replace(row=row) for row, example in enumerate(dataset.examples)]
+    table = read_table(dataset.label_file, ["image"]) if is_table else _as_table(dataset)
     if any(table.columns.get("set", ())) and not (force or out):
-        raise InputError(f"{dataset.label_file} has a 'set' column already: add --force to replace it")
+        had = "a 'set' column" if is_table else "a split"
+        raise InputError(f"{dataset.label_file} has {had} already: add --force to replace it")
     if group and group.lower() not in table.columns:
         raise InputError(unknown("group column", group, table.columns))
     findings = Findings(errors=list(dataset.faults))
@@ -129,7 +156,11 @@ def split_dataset(
     position = {row: index for index, row in enumerate(table.rows)}
     rows = [position[example.row] for example in dataset.examples]
     ties = [keys] + ([[table.columns[group.lower()][row] for row in rows]] if group else [])
-    splits = assign_splits([example.label for example in dataset.examples], ties, seed, unseen, held_out)
+    labels = [example.label for example in dataset.examples]
+    if dataset.kind == "classes":
+        splits = assign_class_splits(labels, ties, seed, held_out)
+    else:
+        splits = assign_splits(labels, ties, seed, unseen, held_out)
 
     target = (out or dataset.root) / "labels.csv"
     columns = table.columns | {"set": ["NA"] * len(table.rows)}
@@ -142,7 +173,23 @@ def split_dataset(
         names = (target.with_name(f"labels.before-split{f'-{n}' * (n > 1)}.csv") for n in range(1, 10**6))
         shutil.copyfile(target, next(name for name in names if not name.exists()))
     write_text(target, text.getvalue())
-    return target, check(read_dataset(target), store)
+    findings = check(read_dataset(target), store)
+    findings.warnings = dataset.remarks + findings.warnings
+    return target, findings
+
+
+def _as_table(dataset: Dataset) -> Table:
+    """Class folders or list files as a label table. A class goes by its name, unless another has the same."""
+    uses = Counter(dataset.class_names.values())
+    label = {key: name if uses[name] == 1 else key for key, name in dataset.class_names.items()}
+    columns = {
+        "image": [example.image for example in dataset.examples],
+        "label": [label[example.label[0]] for example in dataset.examples],
+        "set": ["" if dataset.came_unsplit else example.split for example in dataset.examples],
+    }
+    return Table(
+        dataset.root, ",", {name: name for name in columns}, columns, [example.row for example in dataset.examples]
+    )
 
 
 def _relative(dataset: Dataset, image: str, folder: Path) -> str:

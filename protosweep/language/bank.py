@@ -1,4 +1,4 @@
-"""A text bank: lines of text for each attribute, object or class, and where they came from."""
+"""A text bank: lines of text for each attribute, object, pair or class, and where they came from."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from typing import Any
 from protosweep.errors import InputError, listing
 from protosweep.system.files import read_user_json, write_json
 
-KINDS = ("attr", "obj", "class")
+KINDS = ("attr", "obj", "class", "pair")
 FORMAT = 1
 
 
@@ -37,7 +37,7 @@ class TextBank:
         shaped = isinstance(source, dict) and isinstance(replies, list) and all(isinstance(r, dict) for r in replies)
         if not shaped or not sections or not all(isinstance(section, dict) for section in sections.values()):
             raise InputError(
-                f"{path} is not a text bank: expected 'attr' and 'obj', or 'class', each with lists by name"
+                f"{path} is not a text bank: expected 'attr' and 'obj', 'pair' or 'class', each with lists by name"
             )
         bank = cls({kind: {} for kind in sections}, source, replies)
         for kind, section in sections.items():

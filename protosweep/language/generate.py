@@ -2,9 +2,10 @@
 
 import json
 import math
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ PATIENCE = 4  # a subject may take this many times the calls that a perfect mode
 FILTER_ROUNDS = 6
 TASKS_PER_BATCH = 8
 VLLM_CALLS_PER_BATCH = 512
+SLOW_WRITE_SECONDS = 0.5
 
 Filter = Callable[[list[str]], list[str]]
 
@@ -225,21 +227,42 @@ def fill_banks(jobs: Sequence[TextJob], store: Store, pool: Pool) -> None:
             task.aim(filters)
         for llm in dict.fromkeys(task.recipe.llm for task in tasks):
             own = [task for task in tasks if task.recipe.llm == llm]
-            with progress(f"Generating text with {split_name(llm)[1]}", len(own)) as advance:
+            with progress(f"Generating text with {split_name(llm)[1]}", len(own)) as advance, _saving(banks) as save:
                 for batch in pool(llm, own, filters):
-                    _save(batch, banks)
+                    save(batch)
                     advance(len(batch))
     for job in jobs:
         if short := job.shortfalls(store):
             raise WorkError(_shortfall_message(job, short, store))
 
 
-def _save(tasks: list[Task], banks: dict[str, TextBank]) -> None:
-    for task in tasks:
-        banks[task.bank].texts.setdefault(task.subject.kind, {})[task.subject.name] = task.lines
-        banks[task.bank].replies += task.replies
-    for path in {task.bank for task in tasks}:
-        banks[path].write(Path(path))
+@contextmanager
+def _saving(banks: dict[str, TextBank]) -> Iterator[Callable[[list[Task]], None]]:
+    """A bank is written whole, so one that has grown slow to write is written less often, and at the end."""
+    unsaved: set[str] = set()
+    next_write = 0.0
+
+    def write() -> None:
+        nonlocal next_write
+        started = time.monotonic()
+        while unsaved:
+            path = unsaved.pop()
+            banks[path].write(Path(path))
+        if (took := time.monotonic() - started) > SLOW_WRITE_SECONDS:
+            next_write = started + 10 * took
+
+    def save(tasks: list[Task]) -> None:
+        for task in tasks:
+            banks[task.bank].texts.setdefault(task.subject.kind, {})[task.subject.name] = task.lines
+            banks[task.bank].replies += task.replies
+            unsaved.add(task.bank)
+        if time.monotonic() >= next_write:
+            write()
+
+    try:
+        yield save
+    finally:
+        write()
 
 
 def fill_here(

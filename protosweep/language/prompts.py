@@ -18,6 +18,12 @@ PROMPTS = {
     "obj_sample": "In one short sentence, say how {name} can look in a photograph.",
     "attr_lead": "something {name} with",
     "obj_lead": "{name} with",
+    "pair_list": (
+        "Write {count} different sentences of at most 20 words, each on how '{name}' can look in a photograph. "
+        "Use the words '{name}' in each. " + LIST_RULES
+    ),
+    "pair_sample": "In one short sentence, say how {name} can look in a photograph.",
+    "pair_lead": "{name} with",
     "discriminative_list": (
         "An image model confuses '{name}' with: {others}. Name {count} visible features that pictures of '{name}' "
         "have and those others lack. Each must fit after the words '{name} with', in at most six words. " + LIST_RULES

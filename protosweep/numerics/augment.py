@@ -12,6 +12,7 @@ from torch.nn.functional import grid_sample
 ROTATION = math.radians(5)
 PERSPECTIVE = 0.1
 CROP_TRIES = 10
+LEAST_AREA = 0.08
 
 
 def draw_homographies(count: int, generator: torch.Generator) -> Tensor:
@@ -23,14 +24,16 @@ def draw_homographies(count: int, generator: torch.Generator) -> Tensor:
     return torch.stack(entries, 1).view(count, 3, 3)
 
 
-def draw_crop(width: int, height: int, generator: torch.Generator) -> tuple[int, int, int, int]:
-    """A box (left, top, right, bottom) with 8% to 100% of the area, and sides between 3:4 and 4:3.
+def draw_crop(
+    width: int, height: int, generator: torch.Generator, least_area: float = LEAST_AREA
+) -> tuple[int, int, int, int]:
+    """A box (left, top, right, bottom) with at least that share of the area, and sides between 3:4 and 4:3.
 
     torchvision's RandomResizedCrop makes the same draws, but only from the global generator, which threads share.
     """
     narrowest, widest = torch.tensor([3 / 4, 4 / 3]).log().tolist()
     for _ in range(CROP_TRIES):
-        area = width * height * torch.empty(1).uniform_(0.08, 1, generator=generator).item()
+        area = width * height * torch.empty(1).uniform_(least_area, 1, generator=generator).item()
         ratio = torch.empty(1).uniform_(narrowest, widest, generator=generator).exp().item()
         across, down = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
         if 0 < across <= width and 0 < down <= height:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from protosweep.numerics.transport import local_aware_plan
+from protosweep.numerics.transport import Solver, local_aware_plan
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Transport:
     eps: float = 0.05
     iterations: int = 5
     steps: int = 1
+    solver: Solver = "fused"
 
 
 class PrototypeBank(nn.Module):

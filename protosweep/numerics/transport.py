@@ -1,11 +1,13 @@
 """Local-aware entropic transport (LGPro's Eq. 1) for many padded problems at once."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 TINY = 1e-30
+Solver = Literal["fused", "pot"]
 
 
 def sinkhorn(cost: Tensor, row_mass: Tensor, slot_mass: Tensor, eps: float, iterations: int) -> Tensor:
@@ -23,6 +25,31 @@ def sinkhorn(cost: Tensor, row_mass: Tensor, slot_mass: Tensor, eps: float, iter
     return kernel * slots * rows
 
 
+def pot_sinkhorn(cost: Tensor, row_mass: Tensor, slot_mass: Tensor, eps: float, iterations: int) -> Tensor:
+    """The same plans from POT, a problem at a time, in float64 on the host."""
+    import ot  # only now, as it takes a second
+
+    plans = torch.zeros(cost.shape, dtype=torch.float64)
+    for plan, costs, rows, slots in zip(plans, cost.cpu(), row_mass[:, 0].cpu(), slot_mass[..., 0].cpu(), strict=True):
+        used_slots, used_rows = slots.nonzero(), rows.nonzero()[:, 0]
+        if len(used_rows):
+            rows, slots, costs = (
+                rows[used_rows].double(),
+                slots[used_slots[:, 0]].double(),
+                costs[used_slots, used_rows],
+            )
+            costs = (costs - costs.amin(1, keepdim=True)).double()
+            start = rows.log(), slots.log()
+            solved = ot.sinkhorn(
+                rows, slots, costs.T, eps, numItermax=iterations, stopThr=0, warn=False, warmstart=start
+            )
+            plan[used_slots, used_rows] = solved.T
+    return plans.to(cost)
+
+
+SOLVERS = {"fused": sinkhorn, "pot": pot_sinkhorn}
+
+
 def local_aware_plan(
     logits: Tensor,
     row_mask: Tensor,
@@ -32,6 +59,7 @@ def local_aware_plan(
     eps: float,
     iterations: int,
     steps: int,
+    solver: Solver = "fused",
 ) -> Tensor:
     """The plan L [problem, slot, row] for logits = P Zᵀ, with masks shaped like Sinkhorn's masses.
 
@@ -43,7 +71,8 @@ def local_aware_plan(
     cost = (-log_q).masked_fill(~slot_mask, 0)
     row_mass = row_mask / row_mask.sum(2, keepdim=True).clamp(min=1)
     slot_mass = slot_mask / slot_mask.sum(1, keepdim=True)
-    plan = sinkhorn(cost, row_mass, slot_mass, eps, iterations)
+    solve = SOLVERS[solver]
+    plan = solve(cost, row_mass, slot_mass, eps, iterations)
     for _ in range(steps if kappa else 0):
-        plan = sinkhorn(cost - 2 * kappa * q * neighbours(q * plan), row_mass, slot_mass, eps, iterations)
+        plan = solve(cost - 2 * kappa * q * neighbours(q * plan), row_mass, slot_mass, eps, iterations)
     return plan

@@ -1,5 +1,7 @@
 """LGPro as the first release let users subclass it."""
 
+from typing import Any
+
 from protosweep.released.settings import Settings
 from protosweep.trainables.compositional.learner import Batch
 from protosweep.trainables.compositional.lgpro import method, settings
@@ -22,11 +24,14 @@ class LGProSettings(Settings, settings.LGProSettings):
     METRICS = method.LGPro.metrics
     HEADLINE = method.LGPro.headline
 
-    def recipe(self) -> Recipe:
-        """A subclass's own field with one of these later names keeps its own meaning."""
+    def built_in(self, key: str) -> Any:
+        """A subclass's own field with one of the later names keeps its own meaning."""
         subclasses = type(self).__mro__[: type(self).__mro__.index(LGProSettings)]
-        own = {key for kind in subclasses for key in vars(kind).get("__annotations__", {})}
-        return Recipe(**{key: getattr(self, key) for key in Recipe.model_fields.keys() - own})
+        is_own = any(key in vars(kind).get("__annotations__", {}) for kind in subclasses)
+        return _Current.model_fields[key].default if is_own else getattr(self, key)
+
+    def recipe(self) -> Recipe:
+        return Recipe(**{key: self.built_in(key) for key in Recipe.model_fields})
 
     def usual_inputs(self, workspace: Workspace) -> LGProInputs:
         return LGProInputs(self, workspace, LGPro)

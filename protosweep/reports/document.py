@@ -57,7 +57,26 @@ class Listing:
     text: str
 
 
-Part = str | Grid | Figure | Listing
+@dataclass
+class Gallery:
+    """Small JPEG pictures, each with a caption. Only the HTML page shows the pictures."""
+
+    title: str
+    pictures: list[tuple[bytes, str]]
+
+
+@dataclass
+class Download:
+    """A file beside the report."""
+
+    name: str
+    caption: str
+    text: str
+
+
+Part = str | Grid | Figure | Listing | Gallery | Download
+# These hold the user's own images, or their names, so they stay out of bundles.
+PRIVATE = (Gallery, Download)
 
 
 @dataclass
@@ -110,6 +129,10 @@ def markdown_part(part: Part) -> str:
         return f"![{markdown_text(part.caption)}](figures/{part.name}.svg)\n\n{markdown_text(part.caption)}"
     if isinstance(part, Listing):
         return "\n".join(f"    {line}" for line in part.text.splitlines())
+    if isinstance(part, Gallery):
+        return markdown_grid(Grid(part.title, ["image"], [[caption] for _, caption in part.pictures]))
+    if isinstance(part, Download):
+        return f"[{part.name}]({part.name}): {markdown_text(part.caption)}"
     return markdown_text(part)
 
 

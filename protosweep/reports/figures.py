@@ -126,3 +126,15 @@ def score_and_cost(axes: Axes, costs: Sequence[float], scores: Sequence[float], 
     (line,) = axes.step(*best, "o-", where="post", color=COLOURS[1], ms=4, lw=1)
     axes.set(xlabel="seconds for a run", ylabel=metric)
     legend(axes, [dots, line], ["a configuration", "the Pareto front"])
+
+
+def confusion_matrix(axes: Axes, names: Sequence[str], shares: np.ndarray) -> None:
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1)
+    places, labels = np.arange(len(names)) + 0.5, [name if len(name) <= 20 else f"{name[:19]}…" for name in names]
+    axes.set_xticks(places, labels, rotation=45, ha="right", rotation_mode="anchor", fontsize=7)
+    axes.set_yticks(places, labels, fontsize=7)
+    axes.set(xlabel="predicted", ylabel="true", ylim=(len(names), 0))
+    for row, column in np.argwhere(shares >= 0.005):
+        share = shares[row, column]
+        colour = "white" if share > 0.55 else "black"
+        axes.text(places[column], places[row], f"{100 * share:.0f}", ha="center", va="center", size=6, color=colour)

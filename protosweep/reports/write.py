@@ -11,7 +11,7 @@ import jinja2
 import yaml
 
 from protosweep.reports import document, figures, formats, search_view
-from protosweep.reports.document import Figure, Grid, Listing, Part, Section
+from protosweep.reports.document import PRIVATE, Download, Figure, Grid, Listing, Part, Section
 from protosweep.reports.numbers import number
 from protosweep.reports.results import SweepResults
 from protosweep.reports.sigma import SigmaTable
@@ -73,7 +73,7 @@ def sections(results: SweepResults) -> list[Section]:
 
 def html_page(name: str, about: str, table: SigmaTable, body: list[Section]) -> str:
     pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True)
-    pages.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
+    pages.filters["base64"] = lambda data: base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
     pages.filters["by_kind"] = lambda parts: [
         (kind, list(group)) for kind, group in itertools.groupby(parts, key=lambda part: type(part).__name__)
     ]
@@ -141,21 +141,22 @@ def table_files(name: str, about: str, table: SigmaTable, body: list[Section]) -
         "sigma.tex": formats.as_latex(table),
         "sigma.csv": formats.as_csv(table),
     }
-    drawn = [part for section in body for part in section.parts if isinstance(part, Figure)]
-    return files | {f"figures/{figure.name}.svg": figure.svg for figure in drawn}
+    parts = [part for section in body for part in section.parts]
+    files |= {f"figures/{part.name}.svg": part.svg for part in parts if isinstance(part, Figure)}
+    return files | {part.name: part.text for part in parts if isinstance(part, Download)}
 
 
-def report_files(results: SweepResults) -> dict[str, str]:
-    sweep = results.sweep
-    return table_files(sweep.name, sweep.spec.about, results.table, sections(results)) | {
-        "runs.csv": _runs_csv(results)
-    }
+def report_files(results: SweepResults, with_images: bool = True) -> dict[str, str]:
+    sweep, body = results.sweep, sections(results)
+    if not with_images:
+        body = [Section(one.title, [part for part in one.parts if not isinstance(part, PRIVATE)]) for one in body]
+    return table_files(sweep.name, sweep.spec.about, results.table, body) | {"runs.csv": _runs_csv(results)}
 
 
 def write_files(folder: Path, files: dict[str, str]) -> None:
     for name, text in files.items():
         write_text(folder / name, text)
-    for stale in set(folder.glob("figures/*.svg")) - {folder / name for name in files}:
+    for stale in {*folder.glob("figures/*.svg"), *folder.glob("predictions*.csv")} - {folder / name for name in files}:
         stale.unlink(missing_ok=True)
 
 

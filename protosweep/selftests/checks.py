@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from protosweep import api
-from protosweep.data.images import images_under
+from protosweep.data.pictures import images_under
 from protosweep.errors import Interrupted
 from protosweep.language.engines import EngineChoice, has_vllm
 from protosweep.language.requests import VLLM_PYTHON, Request
@@ -62,6 +62,7 @@ def _build(samples: Samples, spec: dict[str, Any], *overrides: str) -> Any:
 def method_specs(samples: Samples) -> dict[str, dict[str, Any]]:
     specs = {name: samples.compositional(name) for name in built_in_names("compositional")}
     specs["lgpro with heads"] = samples.compositional("lgpro", tuning="heads", k="adaptive", feasibility=True)
+    specs["plid with its last block"] = samples.compositional("plid", last_block=True)
     return specs | {f"{name} on classes": samples.classification(name) for name in built_in_names("classes")}
 
 

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from protosweep.errors import InputError, unknown
 from protosweep.search_spaces import quiet_studies, quiet_variant, studies
+from protosweep.spec.default_spaces import expand_default_spaces
 from protosweep.spec.messages import explain
 from protosweep.spec.method_names import named_methods
 from protosweep.spec.models import Spec, with_groups_in_params
@@ -33,6 +34,7 @@ def load_spec(source: str | Path | Mapping[str, Any], overrides: Sequence[str] =
     for override in overrides:
         content = with_groups_in_params(content)
         typed |= apply_override(content, override)
+    expand_default_spaces(content)
     if place := place_of_a_secret(content):
         raise InputError(
             f"'{place}' looks like a secret, and a spec is recorded: pass credentials in an environment variable"

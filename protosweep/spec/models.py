@@ -31,7 +31,9 @@ class Spec(OwnCode):
     about: str = Field("", description="A line for the top of the report.")
     method: str = Field("", description="A built-in method, or `module:function`.")
     params: dict[str, Any] = Field({}, description="Fixed settings of the method.")
-    space: dict[str, Domain] = Field({}, description="Searched settings: a list of choices, or a range.")
+    space: dict[str, Domain] = Field(
+        {}, description="Searched settings: a list of choices, or a range. `default` is a built-in method's own."
+    )
     search: Search = Field(Search(), description="How the space is searched.")
     confirm: Confirm | None = Field(None, description="Rerun the winner on fresh seeds, and score the test split.")
     compare: Compare | None = Field(None, description="A comparison of arms, in place of `space`.")

@@ -14,7 +14,8 @@ import torch
 from protosweep import api
 from protosweep.selftests import plain
 from protosweep.selftests.benchmarks.common import SCRATCH, SHAPES, arguments, default_backbone, random_learner, seconds
-from protosweep.trainables.compositional.evaluation import Candidates, Scorer, both_worlds
+from protosweep.trainables.compositional.evaluation import Candidates, both_worlds
+from protosweep.trainables.compositional.scorer import Scorer
 
 ATTRS, OBJS, _ = SHAPES["cgqa"]
 CORNER_IMAGES, CORNER_PAIRS = 2000, 28175

@@ -1,7 +1,7 @@
 """What every classification method does: evaluate and predict. Methods differ in how they score an image."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,6 +15,7 @@ from protosweep.system.files import Arrays
 from protosweep.system.progress import progress
 from protosweep.trainables.classification.images import view_features
 from protosweep.trainables.classification.inputs import ClassifyInputs
+from protosweep.trainables.classification.mistakes import picture_outputs
 from protosweep.trainables.classification.settings import ClassifySettings
 from protosweep.trainables.core.saved import Guesses, Query, Saved
 from protosweep.trainables.core.workspace import Workspace
@@ -32,7 +33,7 @@ class Classifier(ABC):
     uses_gpu = True
     metrics = headline = ("accuracy",)
     reports = ("protosweep.trainables.classification.report:REPORTING",)
-    predicts_with = ("backbone",)
+    predicts_with: tuple[str, ...] = ("backbone",)
     epochs = 0
     Settings: ClassVar[type[ClassifySettings]] = ClassifySettings
     Inputs: ClassVar[type[ClassifyInputs]] = ClassifyInputs
@@ -65,12 +66,15 @@ class Classifier(ABC):
     def explain(self, feature: Tensor, label: int) -> dict[str, Any]:
         raise InputError("only cgbc has concepts with which to explain a prediction")
 
+    def views_of(self, paths: Sequence[Path]) -> Iterator[Tensor]:
+        return view_features(self.settings, self.seed, self.encoder, paths)
+
     def scores(self, paths: Sequence[Path]) -> Tensor:
         if getattr(self.settings, "views", 1) == 1:
             return self.logits(self.encoder.images(paths)).cpu()
         rows = []
         with progress("Scoring views", len(paths)) as advance:
-            for views in view_features(self.settings, self.seed, self.encoder, paths):
+            for views in self.views_of(paths):
                 self.workspace.pause_point()
                 rows.append(self.combine_views(views).cpu())
                 advance(1)
@@ -82,10 +86,14 @@ class Classifier(ABC):
             return {}
         scores = self.scores(paths)
         predicted = scores.argmax(1).numpy()
-        self.outputs = {"truth": truth, "predicted": predicted}
+        # Votes are not logits, so the winner's share of them stands for its probability.
+        confidence = (scores.softmax(1) if self.gives_logits else scores / scores.sum(1, keepdim=True)).amax(1).numpy()
+        self.outputs = {"truth": truth, "predicted": predicted, "confidence": confidence}
+        if split == "test":
+            self.outputs |= picture_outputs(paths, self.inputs.dataset().root, self.outputs)
         metrics = {f"{split}/accuracy": 100 * float(np.mean(predicted == truth))}
         if self.gives_logits:
-            metrics[f"{split}/ece"] = calibration_error(scores.softmax(1).amax(1).numpy(), predicted == truth)
+            metrics[f"{split}/ece"] = calibration_error(confidence, predicted == truth)
         return metrics
 
     def about(self) -> dict[str, Any]:

@@ -6,10 +6,21 @@ import numpy as np
 
 from protosweep.backbones.image_work import ImageWork
 from protosweep.language.bank import TextBank
-from protosweep.trainables.classification.images import scored_images, view_work
+from protosweep.trainables.classification.images import augmented_views, scored_images
 from protosweep.trainables.vision.inputs import VisionInputs
+from protosweep.trainables.vision.views import view_work
 
-VIEW_CACHE_KEYS = {"data", "backbone", "precision", "holdout", "val_images", "test_images", "views", "augmix"}
+VIEW_CACHE_KEYS = {
+    "data",
+    "class_level",
+    "backbone",
+    "precision",
+    "holdout",
+    "val_images",
+    "test_images",
+    "views",
+    "augmix",
+}
 
 
 class ClassifyInputs(VisionInputs):
@@ -37,13 +48,20 @@ class ClassifyInputs(VisionInputs):
             if paths := self.images(split)[0]:
                 found.append(self.encoder.feature_work(paths))
                 if getattr(self.settings, "views", 1) > 1:
-                    found.append(view_work(self.settings, seed, self.encoder, paths))
+                    found.append(view_work(augmented_views(self.settings, seed), self.encoder, paths))
         return found
 
+    def sets_images_aside(self) -> bool:
+        source = self.dataset().carved_from
+        return source == "train" or bool(source and self.settings.holdout)
+
     def caveats(self) -> list[str]:
-        found, source = super().caveats(), self.dataset().carved_from
-        if source == "train" or (source and self.settings.holdout):
-            found.append(f"no validation split was given: a fifth of the {source} images were set aside for it")
+        found, dataset = super().caveats(), self.dataset()
+        if self.sets_images_aside():
+            found.append(
+                f"no validation split was given: a fifth of the {dataset.carved_from} images were set aside for it "
+                f"({len(dataset.by_split['val']):,} images)"
+            )
         if self.settings.test_images:
             found.append(f"subset: at most {self.settings.test_images} test images")
         return found

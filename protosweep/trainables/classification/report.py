@@ -5,10 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from protosweep.reports.document import Part
+from protosweep.reports import figures
+from protosweep.reports.document import Download, Figure, Gallery, Part, csv_text
 from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
+from protosweep.store.sweep_record import Configuration
 from protosweep.system.files import Arrays
+from protosweep.trainables.classification.mistakes import image_names, thumbnails
 from protosweep.trainables.vision.diagnostics import (
     DIAGNOSTICS,
     Labelled,
@@ -21,17 +24,79 @@ from protosweep.trainables.vision.diagnostics import (
 
 # For sweeps of format 1, which do not record it.
 WITHOUT_RANDOMNESS = ("clip", "clip-ensemble", "cupl")
+RANDOM_ONLY_IN_SHOTS = ("linear-probe", "tip-adapter")
+ARMS_SHOWN = 6
+CLASSES_SHOWN = 16
+
+
+def _class_names(arm: Stored) -> list[str]:
+    named = zip(arm.about["classes"], arm.about["words"], strict=True)
+    return [word if key.replace("_", " ") == word else f"{word} ({key})" for key, word in named]
 
 
 def _labelled(arm: Stored) -> list[Labelled]:
-    named = zip(arm.about["classes"], arm.about["words"], strict=True)
-    names = [word if key == word else f"{word} ({key})" for key, word in named]
-    return [("class", names, arm.test[0]["truth"], np.array([one["predicted"] for one in arm.test]))]
+    return [("class", _class_names(arm), arm.test[0]["truth"], np.array([one["predicted"] for one in arm.test]))]
+
+
+def confusion(arm: Stored) -> tuple[list[str], np.ndarray]:
+    """Classes, and the share of each one's images that went to each, over all seeds. Of many, the most confused."""
+    names = arm.about["words"]
+    counts = np.zeros((len(names), len(names)))
+    for outputs in arm.test:
+        np.add.at(counts, (outputs["truth"], outputs["predicted"]), 1)
+    shares = counts / counts.sum(1, keepdims=True).clip(min=1)
+    wrong = shares - np.diag(shares.diagonal())
+    shown = np.sort(np.argsort(-wrong.sum(0) - wrong.sum(1), kind="stable")[:CLASSES_SHOWN])
+    return [names[index] for index in shown], shares[np.ix_(shown, shown)]
+
+
+def _confusion_figures(arms: list[Stored]) -> Iterator[Figure]:
+    for index, arm in enumerate(arms[:ARMS_SHOWN]):
+        names, shares = confusion(arm)
+        caption = f"Confusion matrix of {arm.label}: where each class's test images went, in percent, over all seeds."
+        if len(names) < len(arm.about["words"]):
+            caption += f" These are the {len(names)} most confused of {len(arm.about['words'])} classes."
+        paint = functools.partial(figures.confusion_matrix, names=names, shares=shares)
+        yield figures.draw(f"confusion-{index}", caption, paint, 4.4)
+
+
+def _pictures(arms: list[Stored]) -> Iterator[Gallery | Download]:
+    for arm in arms[:ARMS_SHOWN]:
+        outputs, words, pictures = arm.test[0], arm.about["words"], []
+        names = image_names(outputs)
+        for position, jpeg in thumbnails(outputs):
+            truth, predicted = (words[outputs[key][position]] for key in ("truth", "predicted"))
+            pictures.append(
+                (jpeg, f"{truth}, taken for {predicted} ({outputs['confidence'][position]:.0%}): {names[position]}")
+            )
+        if pictures:
+            yield Gallery(f"The most confident mistakes of {arm.label}, seed {arm.seeds[0]}", pictures)
+    yield Download("predictions.csv", "each run's prediction for each test image.", csv_text(_predictions(arms)))
+
+
+def _predictions(arms: list[Stored]) -> Iterator[list[object]]:
+    yield ["arm", "seed", "image", "truth", "predicted", "confidence"]
+    for arm in arms:
+        classes = arm.about["classes"]
+        for seed, outputs in zip(arm.seeds, arm.test, strict=True):
+            if "images" in outputs:  # a run of format 1 has none
+                columns = (outputs[key].tolist() for key in ("truth", "predicted", "confidence"))
+                for name, truth, predicted, confidence in zip(image_names(outputs), *columns, strict=True):
+                    yield [arm.label, seed, name, classes[truth], classes[predicted], round(confidence, 4)]
 
 
 def _diagnostics(results: SweepResults) -> Iterator[Part]:
     yield from metric_grid(results, "Calibration", {"test/ece": "ECE ↓"})
-    yield from by_dataset(results, "predicted", lambda arms: worst_labels(arms, _labelled))
+    yield from by_dataset(
+        results, "predicted", lambda arms: [*worst_labels(arms, _labelled), *_confusion_figures(arms)]
+    )
+    yield from by_dataset(results, "images", _pictures)
+
+
+def _ignores_seed(configuration: Configuration) -> bool:
+    if configuration.method in RANDOM_ONLY_IN_SHOTS:
+        return not configuration.params.get("shots")
+    return configuration.method in WITHOUT_RANDOMNESS
 
 
 def _accuracy(outputs: Arrays) -> np.ndarray | None:
@@ -41,6 +106,6 @@ def _accuracy(outputs: Arrays) -> np.ndarray | None:
 REPORTING = Reporting(
     sections={DIAGNOSTICS: _diagnostics},
     per_image={"test/accuracy": _accuracy},
-    ignores_seed=lambda configuration: configuration.method in WITHOUT_RANDOMNESS,
+    ignores_seed=_ignores_seed,
     notes=functools.partial(kept_epoch_note, measure="accuracy"),
 )

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from protosweep.data.dataset import Dataset
 from protosweep.errors import InputError
-from protosweep.trainables.core.settings import COST, PROTOCOL, STAGED, When
+from protosweep.trainables.core.settings import COST, OWN, PROTOCOL, STAGED, When
 from protosweep.trainables.core.workspace import Workspace
 from protosweep.trainables.vision.recipe import Recipe
 from protosweep.trainables.vision.settings import BackboneName, VisionSettings
@@ -15,14 +15,19 @@ from protosweep.trainables.vision.settings import BackboneName, VisionSettings
 IF_VIEWS = When(lambda settings: settings.views > 1)
 Views = Annotated[int, STAGED, COST]
 Confident = Annotated[float, IF_VIEWS]
+TrainViews = Annotated[int, STAGED, OWN]
+TRAIN_VIEWS = "Learn from this many fixed crops and flips of each image. 0 is the image itself."
 
 
 class ClassifySettings(VisionSettings):
     """What evaluation needs."""
 
     backbone: BackboneName = Field("open_clip:ViT-B-16-quickgelu/openai", description="See Backbones.")
+    class_level: Annotated[int | None, STAGED, PROTOCOL] = Field(
+        None, ge=1, description="Where class folders are nested, which level holds the classes. 1 is the outermost."
+    )
     holdout: Annotated[bool, STAGED, PROTOCOL] = Field(
-        True, description="False keeps every image for the test where there is no validation split."
+        True, description="False sets no image aside where there is no validation split."
     )
     val_images: Annotated[int | None, STAGED, PROTOCOL] = Field(
         None, ge=1, description="Score only this many validation images, even by class."
@@ -77,10 +82,19 @@ class ViewSettings(TemplateSettings):
     )
 
 
-class TrainingSettings(Recipe, ClassifySettings):
-    """For a classifier that is trained."""
+class LabelledSettings(ClassifySettings):
+    """For a classifier that learns from the training split."""
 
-    lr: float = Field(1e-3, gt=0, description="AdamW's learning rate.")
-    weight_decay: float = Field(0.0, ge=0, description="AdamW's weight decay.")
+    shots: Annotated[int | None, STAGED, COST] = Field(
+        None, ge=1, description="Learn from this many images of each class, drawn by the seed. Null is all of them."
+    )
+    train_views: TrainViews = Field(0, ge=0, le=1024, description=TRAIN_VIEWS)
+
+
+class TrainingSettings(Recipe, LabelledSettings):
+    """For a classifier that is trained by gradient steps."""
+
+    lr: float = Field(1e-3, gt=0, description="The learning rate.")
+    weight_decay: float = Field(0.0, ge=0, description="The weight decay.")
     epochs: int = Field(20, ge=1, description="Passes over the training images.")
     batch_size: int = Field(64, ge=1, description="Images for each step.")

@@ -1,23 +1,23 @@
 """TPT tunes the prompt on each image's views. C-TPT also keeps the classes' features apart."""
 
 import functools
-from collections.abc import Callable
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from protosweep.backbones.prompts import Prompts
 from protosweep.numerics import views as view_rules
+from protosweep.trainables.classification.context import ContextPrompts, word_vectors
 from protosweep.trainables.classification.cosine import CosineClassifier
 from protosweep.trainables.classification.settings import ClassifySettings, Confident, ViewSettings
+from protosweep.trainables.core.settings import COST, OWN
 
 
 class TPTSettings(ViewSettings):
     confident: Confident = Field(0.1, gt=0, le=1, description="The share of views that count.")
-    lr: float = Field(5e-3, gt=0, description="The size of TPT's one step.")
+    lr: float = Field(5e-3, gt=0, description="The size of a step on the prompt.")
+    steps: Annotated[int, OWN, COST] = Field(1, ge=1, description="Steps on the prompt, for each image.")
 
     @property
     def has_soft_prompts(self) -> bool:
@@ -29,29 +29,16 @@ class CTPTSettings(TPTSettings):
 
 
 class TPT(CosineClassifier):
-    """The words before the class are the context. Each image gets one step on it, from the same start."""
+    """The words before the class are the context. Each image tunes it from the same start."""
 
     Settings: ClassVar[type[ClassifySettings]] = TPTSettings
 
     @functools.cached_property
-    def prompter(self) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    def prompter(self) -> tuple[Tensor, ContextPrompts]:
         """The starting context, and the function from a context to unit class features."""
-        backbone = self.encoder.backbone(self.encoder.half_precision)
         before, _, after = self.settings.plain_template.partition("{class}")
-        context = backbone.token_embedding.weight[backbone.pieces(before.strip())].clone().requires_grad_()
-        pieces = backbone.later_pieces if before.strip() else backbone.pieces
-        endings = [pieces(word + after) for word in self.words]
-        used = sorted({piece for ending in endings for piece in ending})
-        entry = {piece: len(context) + index for index, piece in enumerate(used)}
-        sequences = [(*range(len(context)), *(entry[piece] for piece in ending)) for ending in endings]
-        prompts, fixed = Prompts(backbone, sequences, 16_384), backbone.token_embedding.weight[used]
-
-        def encode(vectors: Tensor) -> Tensor:
-            with self.encoder.autocast():
-                features = prompts(torch.cat([vectors, fixed]))
-            return normalize(features.float(), dim=-1)
-
-        return context, encode
+        context = word_vectors(self.encoder, before.strip()).requires_grad_()
+        return context, ContextPrompts(self.encoder, len(context), [word + after for word in self.words])
 
     @functools.cached_property
     def start_features(self) -> Tensor:
@@ -59,15 +46,23 @@ class TPT(CosineClassifier):
         context, encode = self.prompter
         return encode(context)
 
+    def chosen_views(self, logits: Tensor) -> Tensor:
+        return view_rules.most_confident(logits, self.settings.confident)
+
     def loss(self, views: Tensor, class_features: Tensor) -> Tensor:
-        logits = self.scale * views @ class_features.T
-        return view_rules.marginal_entropy(logits[view_rules.most_confident(logits, self.settings.confident)])
+        """`views` are the chosen ones."""
+        return view_rules.marginal_entropy(self.scale * views @ class_features.T)
 
     def combine_views(self, views: Tensor) -> Tensor:
         start, encode = self.prompter
+        chosen = views[self.chosen_views(self.scale * views @ self.start_features.detach().T)]
         context = start.detach().clone().requires_grad_()
-        (context.grad,) = torch.autograd.grad(self.loss(views, self.start_features), start, retain_graph=True)
-        torch.optim.AdamW([context], self.settings.lr).step()
+        optimiser = torch.optim.AdamW([context], self.settings.lr)
+        (context.grad,) = torch.autograd.grad(self.loss(chosen, self.start_features), start, retain_graph=True)
+        optimiser.step()
+        for _ in range(self.settings.steps - 1):
+            (context.grad,) = torch.autograd.grad(self.loss(chosen, encode(context)), context)
+            optimiser.step()
         with torch.no_grad():
             return self.scale * views[0] @ encode(context).T
 

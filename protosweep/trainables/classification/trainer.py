@@ -9,26 +9,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from protosweep.backbones.image_work import ImageWork
 from protosweep.errors import InputError
 from protosweep.system.files import Arrays, derive_seed
 from protosweep.trainables.classification.classifier import Classifier
-from protosweep.trainables.classification.inputs import ClassifyInputs
 from protosweep.trainables.classification.settings import ClassifySettings, TrainingSettings
+from protosweep.trainables.classification.shots import LabelledInputs
 from protosweep.trainables.core.workspace import Workspace
 from protosweep.trainables.vision.checkpoints import load_training_state, training_state, under
 from protosweep.trainables.vision.recipe import Pace
 
 
-class TrainingInputs(ClassifyInputs):
+class TrainingInputs(LabelledInputs):
     def check_local(self) -> None:
         super().check_local()
-        for split, purpose in (("train", "to learn from"), ("val", "to choose the epoch")):
-            if not self.images(split)[0]:
-                raise InputError(f"{self.dataset().root} has no {split} images, and this method needs some {purpose}")
-
-    def image_work(self, seed: int, test: bool) -> list[ImageWork]:
-        return [self.encoder.feature_work(self.images("train")[0]), *super().image_work(seed, test)]
+        if self.settings.keep == "best" and not self.images("val")[0]:
+            root = self.dataset().root
+            raise InputError(
+                f"{root} has no val images, and this method needs some to choose the epoch, or 'keep: last'"
+            )
 
 
 class TrainedClassifier(Classifier):
@@ -37,6 +35,7 @@ class TrainedClassifier(Classifier):
     select: str | None = "val/accuracy"
     Settings: ClassVar[type[ClassifySettings]] = TrainingSettings
     Inputs = TrainingInputs
+    inputs: TrainingInputs
 
     def __init__(self, settings: Any, seed: int, workspace: Workspace, known: dict[str, Any] | None = None) -> None:
         super().__init__(settings, seed, workspace, known)
@@ -46,7 +45,10 @@ class TrainedClassifier(Classifier):
         torch.manual_seed(derive_seed("init", seed))
         self.model = self.new_model().to(workspace.device)
         trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        self.optimiser = torch.optim.AdamW(trained, settings.lr, weight_decay=settings.weight_decay)
+        self.optimiser = self.new_optimiser(trained)
+
+    def new_optimiser(self, trained: list[nn.Parameter]) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(trained, self.settings.lr, weight_decay=self.settings.weight_decay)
 
     @abstractmethod
     def new_model(self) -> nn.Module:
@@ -62,21 +64,21 @@ class TrainedClassifier(Classifier):
 
     @functools.cached_property
     def pace(self) -> Pace:
-        return Pace(self.settings, self.optimiser, len(self.inputs.images("train")[0]))
+        return Pace(self.settings, self.optimiser, len(self.inputs.drawn(self.seed)[0]))
 
     @functools.cached_property
     def training_set(self) -> tuple[Tensor, Tensor]:
-        paths, labels = self.inputs.images("train")
-        return self.encoder.images(paths), torch.from_numpy(labels).to(self.workspace.device)
+        return self.inputs.training_set(self.seed)
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
         features, labels = self.training_set
         generator = torch.Generator().manual_seed(derive_seed("order", self.seed, epoch))
         batches = torch.randperm(len(labels), generator=generator).to(labels.device).split(self.settings.batch_size)
+        views = torch.randint(features.shape[1], labels.shape, generator=generator).to(labels.device)
         sums: dict[str, Tensor] = {}
         self.model.train()
         for position, batch in enumerate(batches):
-            terms = self.losses(features[batch], labels[batch])
+            terms = self.losses(features[batch, views[batch]], labels[batch])
             self.optimiser.zero_grad()
             torch.stack(list(terms.values())).sum().backward()
             with self.pace.step(epoch, position):

@@ -6,6 +6,12 @@ from protosweep.trainables.compositional.soft_prompts import PromptModel
 from protosweep.trainables.compositional.trainer import TrainedMethod
 
 
+class CoOpSettings(PromptSettings):
+    @property
+    def learns_words(self) -> bool:
+        return False
+
+
 class CoOpModel(PromptModel):
     def __init__(self, settings: PromptSettings, encoder: Encoder, attrs: list[str], objs: list[str]) -> None:
         super().__init__(settings, encoder, attrs, objs)
@@ -13,5 +19,5 @@ class CoOpModel(PromptModel):
 
 
 class CoOp(TrainedMethod):
-    Settings = PromptSettings
+    Settings = CoOpSettings
     Model = CoOpModel

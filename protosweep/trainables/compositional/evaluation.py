@@ -1,7 +1,7 @@
 """Closed- and open-world evaluation, streamed over blocks of pairs."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,11 +11,9 @@ from protosweep.data.dataset import Dataset
 from protosweep.numerics.curve import Leaders, calibration_error, curve_metrics
 from protosweep.numerics.streaming import SEEN, RunningBest, feasibility
 from protosweep.system.files import Arrays
-from protosweep.system.progress import progress
-from protosweep.trainables.compositional.model import Model, Reader
+from protosweep.trainables.compositional.scorer import Scorer
 
 CLOSED, OPEN_ONLY = 1, 2
-BLOCK_SCORES = 2**23
 THRESHOLDS = 50
 
 
@@ -36,51 +34,33 @@ class Candidates:
         return cls(dataset.labels(split), seen, groups)
 
 
-class Scorer:
-    """A model's scores for fixed images, a block of pairs at a time."""
-
-    def __init__(self, model: Model, read: Reader, images: int) -> None:
-        self.model, self.images = model.eval(), images
-        size = 4096
-        if model.reads_pixels:
-            size = 256 if model.device == "cuda" else 16
-        parts = []
-        with progress("Encoding images to evaluate", images) as advance:
-            for start in range(0, images, size):
-                positions = range(start, min(start + size, images))
-                parts.append(model.image(read(positions).to(model.device)))
-                advance(len(positions))
-        self.image = type(parts[0])(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
-        self.score = model.block_scorer(self.image)
-
-    def blocks(self, pairs: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
-        """Yield sorted pair numbers with their scores [image, pair]."""
-        size = min(max(BLOCK_SCORES // self.images, 256), 8192) * (4 if self.model.device == "cuda" else 1)
-        with progress("Scoring pairs", len(pairs)) as advance:
-            for start in range(0, len(pairs), size):
-                block = pairs[start : start + size]
-                yield block, self.score(block)
-                advance(len(block))
-
-    @property
-    def objs(self) -> int:
-        return len(self.model.objs)
+def _take_true_scores(true_scores: Tensor, truth: np.ndarray, pairs: np.ndarray, scores: Tensor) -> None:
+    images = np.flatnonzero(np.isin(truth, pairs))
+    true_scores[images] = scores[images, np.searchsorted(pairs, truth[images])]
 
 
-def _closed_pass(scorer: Scorer, candidates: Candidates) -> tuple[RunningBest, Tensor]:
-    """The leaders among the closed world's pairs, and each image's score for its true pair."""
-    device = scorer.model.device
-    best = RunningBest(len(candidates.truth), 3, device)
-    true_scores = torch.zeros(len(candidates.truth), device=device)
+def _log_sum_exp(scores: Tensor) -> Tensor:
+    top = scores.amax(1)  # exp is slow where it underflows, hence the floor
+    return top + (scores - top[:, None]).clamp_(min=-80).exp_().sum(1).log()
+
+
+class ClosedWorld(NamedTuple):
+    """`likelihood` is the mean log probability of the truth: minus the cross-entropy."""
+
+    leaders: Leaders
+    true_scores: Tensor
+    likelihood: Tensor
+
+
+def closed_world(scorer: Scorer, candidates: Candidates) -> ClosedWorld:
+    device, truth = scorer.model.device, candidates.truth
+    best = RunningBest(len(truth), 3, device)
+    true_scores, total = torch.zeros(len(truth), device=device), torch.full((len(truth),), -torch.inf, device=device)
     for pairs, scores in scorer.blocks(np.flatnonzero(candidates.groups != OPEN_ONLY)):
         best.add(scores, pairs, candidates.groups[pairs])
-        images = np.flatnonzero(np.isin(candidates.truth, pairs))
-        true_scores[images] = scores[images, np.searchsorted(pairs, candidates.truth[images])]
-    return best, true_scores
-
-
-def closed_world(scorer: Scorer, candidates: Candidates) -> Leaders:
-    return _closed_pass(scorer, candidates)[0].leaders(candidates.truth, candidates.seen, [CLOSED])
+        _take_true_scores(true_scores, truth, pairs, scores)
+        total = torch.logaddexp(total, _log_sum_exp(scores))
+    return ClosedWorld(best.leaders(truth, candidates.seen, [CLOSED]), true_scores, (true_scores - total).mean())
 
 
 @dataclass
@@ -98,8 +78,14 @@ def both_worlds(scorer: Scorer, candidates: Candidates, threshold: float | None 
     model, truth = scorer.model, candidates.truth
     exact = model.settings.curve == "exact"
     result = Evaluation()
-    closed, true_scores = _closed_pass(scorer, candidates)
-    result.add("closed", closed.leaders(truth, candidates.seen, [CLOSED]), exact)
+    closed, true_scores, _ = closed_world(scorer, candidates)
+    result.add("closed", closed, exact)
+    if not model.settings.built_in("open_world"):
+        return result
+    every_pair = np.arange(len(candidates.groups))
+    if model.follows_candidates:
+        for pairs, scores in scorer.blocks(np.unique(truth), every_pair):
+            _take_true_scores(true_scores, truth, pairs, scores)
 
     attr_text, obj_text = (part.cpu().numpy() for part in model.frozen_primitives())
     is_seen = candidates.groups == SEEN
@@ -118,11 +104,10 @@ def both_worlds(scorer: Scorer, candidates: Candidates, threshold: float | None 
     level = true_scores[unseen].sort().values[len(unseen) // 20]  # 95% of unseen images score their truth this high
     best = RunningBest(len(truth), len(thresholds) + 1, model.device)
     total, accepted = torch.full_like(true_scores, -torch.inf), torch.zeros_like(true_scores, dtype=torch.long)
-    for pairs, scores in scorer.blocks(np.arange(len(groups))):
+    for pairs, scores in scorer.blocks(every_pair):
         best.add(scores, pairs, groups[pairs])
         accepted += (scores >= level).sum(1)
-        top = scores.amax(1)
-        total = torch.logaddexp(total, top + (scores - top[:, None]).clamp_(min=-80).exp_().sum(1).log())
+        total = torch.logaddexp(total, _log_sum_exp(scores))
 
     last = len(thresholds) + 1
     options = [best.leaders(truth, candidates.seen, range(first, last)) for first in range(1, last)]

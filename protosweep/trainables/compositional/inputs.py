@@ -1,8 +1,17 @@
 """What compositional runs share, encoded before any trial starts."""
 
+from pathlib import Path
+
 from protosweep.backbones.image_work import ImageWork
+from protosweep.data import catalog
+from protosweep.system.devices import can_compile
+from protosweep.system.progress import duration
 from protosweep.trainables.compositional.model import pair_prompts, primitive_features
+from protosweep.trainables.compositional.soft_prompts import wants_compiling
 from protosweep.trainables.vision.inputs import VisionInputs
+
+CORE_FLOPS, GPU_FLOPS = 5e10, 2e14  # in a second, roughly
+LONG_SECONDS = 3600
 
 
 class CompositionalInputs(VisionInputs):
@@ -19,14 +28,18 @@ class CompositionalInputs(VisionInputs):
             wanted.setdefault("test_data" if self.settings.test_data else "data", []).append("test")
         return wanted
 
+    def split_paths(self, test: bool) -> list[list[Path]]:
+        return [self.dataset(key).paths(split) for key, splits in self._splits(test).items() for split in splits]
+
     def image_work(self, seed: int, test: bool) -> list[ImageWork]:
         model = self.code.model_class(self.settings)
-        paths = [self.dataset(key).paths(split) for key, splits in self._splits(test).items() for split in splits]
-        return [model.image_work(self.settings, self.encoder, own) for own in paths]
+        return [model.image_work(self.settings, self.encoder, paths) for paths in self.split_paths(test)]
 
     def warm(self, seed: int, test: bool) -> None:
         settings, encoder = self.settings, self.encoder
         _ = encoder.logit_scale
+        if "compile" in settings.active() and wants_compiling(settings, self.workspace.device):
+            can_compile(self.workspace.device)  # here its note reaches the user, and in a trial only the run's log
         for key in self._splits(test):
             dataset = self.dataset(key)
             attrs, objs = settings.words(dataset.attrs), settings.words(dataset.objs)
@@ -36,3 +49,24 @@ class CompositionalInputs(VisionInputs):
                 for _features in encoder.text_groups([pair_prompts(attr, objs) for attr in attrs]):
                     pass
         super().warm(seed, test)
+
+    def open_world_size(self) -> tuple[int, int]:
+        """The images that a tested run scores, and the pairs. A benchmark need not have been downloaded."""
+        root = Path(self.settings.data)
+        if not root.exists():
+            known = catalog.COMPOSITIONAL.get(root.name)
+            return (known.val + known.test, known.attrs * known.objs) if known else (0, 0)
+        dataset = self.dataset()
+        return len(dataset.by_split["val"]) + len(dataset.by_split["test"]), len(dataset.attrs) * len(dataset.objs)
+
+    def notes(self) -> list[str]:
+        images, pairs = self.open_world_size()
+        flops = self.code.model_class(self.settings).open_world_flops(self.settings, images, pairs)
+        if not self.settings.built_in("open_world") or flops < LONG_SECONDS * CORE_FLOPS:
+            return super().notes()
+        return [
+            *super().notes(),
+            f"{self.code.__name__} scores {images:,} images against the {pairs:,} pairs of the open world. With "
+            f"ViT-L/14, each run spends about {duration(flops / CORE_FLOPS)} of one CPU core on that, or "
+            f"{duration(flops / GPU_FLOPS)} of a large GPU. 'open_world: false' skips it",
+        ]

@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from protosweep.trainables.compositional.model import Model
+from protosweep.trainables.compositional.soft_prompts import PromptModel
+from protosweep.trainables.compositional.spa import StructureLoss
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,21 @@ class Learner:
         self.settings, self.model, self.scale = settings, model, model.scale
         self.text = model.text(seen)
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self.optimiser = torch.optim.Adam(self.parameters, settings.lr, weight_decay=settings.weight_decay, fused=True)
+        self.optimiser = torch.optim.Adam(
+            self.parameter_groups(), settings.lr, weight_decay=settings.weight_decay, fused=True
+        )
+        self.structure = None
+        if isinstance(model, PromptModel) and settings.learns_words and settings.built_in("spa"):
+            self.structure = StructureLoss(model, seen)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": self.parameters}]
 
     def step(self, batch: Batch) -> dict[str, Tensor]:
         """Returns each weighted loss, still on the device."""
         terms = self.losses(self.model.image(batch.inputs), self.text(), batch)
+        if self.structure:
+            terms["spa"] = self.settings.spa * self.structure()
         self.optimiser.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
         self.optimiser.step()

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from protosweep.system.files import Arrays
 from protosweep.trainables.compositional import model as models
-from protosweep.trainables.compositional.evaluation import Candidates, Evaluation, Scorer, both_worlds
+from protosweep.trainables.compositional.evaluation import Candidates, Evaluation, both_worlds
 from protosweep.trainables.compositional.inputs import CompositionalInputs
 from protosweep.trainables.compositional.model import Reader
+from protosweep.trainables.compositional.scorer import Scorer
 from protosweep.trainables.compositional.settings import CompositionalSettings
 from protosweep.trainables.core.saved import Guesses, Query, Saved
 from protosweep.trainables.core.workspace import Workspace
@@ -78,7 +79,8 @@ class CompositionalMethod:
         return both_worlds(scorer, Candidates.of(self.dataset, "val"))
 
     def _test(self) -> Evaluation:
-        threshold = self.validate(self.scorer("val")).metrics["open/threshold"] if self.settings.feasibility else None
+        filters = self.settings.feasibility and self.settings.built_in("open_world")
+        threshold = self.validate(self.scorer("val")).metrics["open/threshold"] if filters else None
         if self.settings.test_data is None:
             return both_worlds(self.scorer("test"), Candidates.of(self.dataset, "test"), threshold)
         other = self.inputs.dataset("test_data")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -24,6 +24,17 @@ class Paths(NamedTuple):
     pair: Tensor
 
 
+class Images(Protocol):
+    """The images of one evaluation."""
+
+    @property
+    def image(self) -> Any:
+        """What the model's `image` gives for all of them."""
+
+    def encoded(self, encode: Callable[[Tensor], Any]) -> Any:
+        """The same for another function of the model's inputs."""
+
+
 def only_pairs(features: Tensor) -> Paths:
     return Paths(features[:0], features[:0], features)
 
@@ -34,6 +45,10 @@ def pair_prompts(attr: str, objs: list[str]) -> list[str]:
 
 def primitive_features(encoder: Encoder, words: list[str]) -> Tensor:
     return encoder.texts([f"{CONTEXT} {word}" for word in words])
+
+
+def heavy_batch(device: str) -> int:
+    return 256 if device == "cuda" else 16
 
 
 class Model(nn.Module):
@@ -50,6 +65,10 @@ class Model(nn.Module):
     reads_frozen_pairs = True
     # The number of threads changes the order of sums. A model that is too small to gain from more takes one.
     single_threaded = False
+    # A pair's score depends on which other pairs are candidates. Such a model overrides `scorer_among`.
+    follows_candidates = False
+    # Fields of what `image` returns that are too large to hold in memory for a whole split.
+    kept_on_disk: tuple[str, ...] = ()
 
     def __init__(self, settings: Any, encoder: Encoder, attrs: list[str], objs: list[str]) -> None:
         super().__init__()
@@ -60,6 +79,16 @@ class Model(nn.Module):
     def image_work(cls, settings: Any, encoder: Encoder, paths: Sequence[Path]) -> ImageWork:
         """What is cached of each image. Its rows are the input of `image`."""
         return encoder.pixel_work(paths) if cls.reads_pixels else encoder.feature_work(paths)
+
+    @classmethod
+    def open_world_flops(cls, settings: Any, images: int, pairs: int) -> float:
+        """Roughly what scoring costs with ViT-L/14, where that can be much. `plan` warns by it."""
+        return 0.0
+
+    @property
+    def images_at_once(self) -> int:
+        """In evaluation."""
+        return heavy_batch(self.device) if self.reads_pixels else 4096
 
     def reader(self, paths: Sequence[Path]) -> Reader:
         """A function from positions among the paths to the input of `image`. Features are made unit length."""
@@ -86,6 +115,14 @@ class Model(nn.Module):
         """For evaluation: a function from sorted pair numbers to their scores for these images, [image, pair]."""
         return lambda pairs: self.pair_scores(image, self.text(pairs, primitives=False)())
 
+    def scorer_among(self, candidates: np.ndarray, images: Images) -> BlockScorer:
+        return self.block_scorer(images.image)
+
+    def parts_of(self, pairs: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Each pair's attribute and object, on the device."""
+        attr, obj = np.divmod(pairs, len(self.objs))
+        return torch.from_numpy(attr).to(self.device), torch.from_numpy(obj).to(self.device)
+
     def frozen_primitives(self) -> tuple[Tensor, Tensor]:
         return primitive_features(self.encoder, self.attrs), primitive_features(self.encoder, self.objs)
 
@@ -102,14 +139,14 @@ class Model(nn.Module):
         for name, value in state.items():
             if name in self.word_tables:
                 learned, words = (attrs, self.attrs) if self.word_tables[name] == "attr" else (objs, self.objs)
-                _copy_rows(value, learned, own[name], words)
+                copy_rows(value, learned, own[name], words)
             elif own[name].shape == value.shape:
                 own[name].copy_(value)
             else:
                 raise InputError(f"the shape of '{name}' depends on the words: name it in the model's word_tables")
 
 
-def _copy_rows(source: Tensor, learned: list[str], target: Tensor, words: list[str]) -> None:
+def copy_rows(source: Tensor, learned: list[str], target: Tensor, words: list[str]) -> None:
     row_of = {word: row for row, word in enumerate(learned)}
     for row, word in enumerate(words):
         # Two labels can share a word, and then each keeps its own row.

@@ -35,9 +35,13 @@ def leaders(outputs: Arrays, world: str) -> Leaders:
     return Leaders(**{field.name: outputs[f"{world}/{field.name}"] for field in fields(Leaders)})
 
 
+def _scored_in(world: str, arms: list[Stored]) -> list[Stored]:
+    return [arm for arm in arms if f"{world}/truth" in arm.test[0]]
+
+
 def _stratified(arms: list[Stored]) -> Iterator[Grid]:
     rows = []
-    for arm in arms:
+    for arm in _scored_in("open", arms):
         counts = []
         for outputs in arm.test:
             found = leaders(outputs, "open")
@@ -64,12 +68,13 @@ def _labelled(arm: Stored) -> list[Labelled]:
 def _curves(arms: list[Stored]) -> Iterator[Figure]:
     for world in ("closed", "open"):
         series = {}
-        for arm in arms:
+        for arm in _scored_in(world, arms):
             seen, unseen = curve(leaders(arm.test[0], world), exact=True)
             series[arm.label] = 100 * unseen, 100 * seen
         paint = functools.partial(figures.lines, series=series, x="unseen accuracy", y="seen accuracy")
         caption = f"The exact seen-unseen curve of each arm's first seed, {world} world."
-        yield figures.draw(f"seen-unseen-{world}", caption, paint)
+        if series:
+            yield figures.draw(f"seen-unseen-{world}", caption, paint)
 
 
 def _all_figures(results: SweepResults) -> Iterator[Part]:

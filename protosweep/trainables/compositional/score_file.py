@@ -9,7 +9,8 @@ from protosweep.data.readers import read_dataset
 from protosweep.errors import InputError, first_line
 from protosweep.numerics.curve import curve_metrics
 from protosweep.numerics.streaming import RunningBest
-from protosweep.trainables.compositional.evaluation import BLOCK_SCORES, CLOSED, OPEN_ONLY, Candidates
+from protosweep.trainables.compositional.evaluation import CLOSED, OPEN_ONLY, Candidates
+from protosweep.trainables.compositional.scorer import BLOCK_SCORES
 
 
 def score_file(root: Path, path: Path, split: str, world: str, exact: bool) -> dict[str, float]:

@@ -1,13 +1,13 @@
 """The settings that compositional methods share."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator
 
 from protosweep.data.dataset import as_text
 from protosweep.system.files import derive_seed
 from protosweep.trainables.core.places import Places
-from protosweep.trainables.core.settings import EXECUTION, PROTOCOL, STAGED, Content, When
+from protosweep.trainables.core.settings import EXECUTION, PROTOCOL, STAGED, SWITCH, Content, When
 from protosweep.trainables.vision.recipe import Recipe
 from protosweep.trainables.vision.settings import VisionSettings
 
@@ -21,10 +21,17 @@ class CompositionalSettings(VisionSettings):
     test_data: Annotated[str | None, Content(Places.required), STAGED, PROTOCOL] = Field(
         None, description="Another data set whose test split is scored, with no retraining."
     )
-    feasibility: bool = Field(False, description="Filter open-world pairs, with a threshold chosen on validation.")
+    open_world: Annotated[bool, SWITCH, STAGED] = Field(True, description="False scores only the closed world.")
+    feasibility: Annotated[bool, When(lambda settings: settings.built_in("open_world"))] = Field(
+        False, description="Filter open-world pairs, with a threshold chosen on validation."
+    )
     curve: Annotated[Literal["customary", "exact"], PROTOCOL] = Field(
         "customary", description="The seen-unseen curve behind the AUC."
     )
+
+    def built_in(self, key: str) -> Any:
+        """A setting that came after the first release, where a subclass of that time may have one of the same name."""
+        return getattr(self, key)
 
     def words(self, names: list[str]) -> list[str]:
         return [self.names.get(name, as_text(name)) for name in names]
@@ -59,7 +66,14 @@ class PromptSettings(TrainingSettings):
     """For a method that learns prompts through the text tower."""
 
     text_chunk: TextChunk = Field(None, ge=128, description="Text tokens encoded at once: 16,384, or 4,096 on a CPU.")
+    spa: Annotated[float, When(lambda settings: settings.learns_words)] = Field(
+        0.0, ge=0, description="The weight of SPA's loss, which keeps the learned words near their neighbours."
+    )
 
     @property
     def has_soft_prompts(self) -> bool:
         return True
+
+    @property
+    def learns_words(self) -> bool:
+        return self.has_soft_prompts

@@ -2,19 +2,24 @@
 
 import functools
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, normalize
 
+from protosweep.backbones.adapters import AdaptedTower
 from protosweep.backbones.encoder import Encoder
-from protosweep.backbones.prompts import Prompts
+from protosweep.backbones.image_tower import Sizes, image_sizes
+from protosweep.backbones.prompts import Prompt, Prompts
+from protosweep.system.devices import can_compile
 from protosweep.trainables.compositional.model import CONTEXT, Model, Paths
 from protosweep.trainables.compositional.settings import PromptSettings
+from protosweep.trainables.compositional.tuned_settings import TunedSettings
 
 TOKEN_DROPOUT = 0.3
+TOKEN_FLOPS = 170e6  # one token through the text tower of ViT-L/14
 
 
 class PromptModel(Model):
@@ -26,6 +31,8 @@ class PromptModel(Model):
 
     def __init__(self, settings: PromptSettings, encoder: Encoder, attrs: list[str], objs: list[str]) -> None:
         super().__init__(settings, encoder, attrs, objs)
+        self.token_dropout = settings.token_dropout if isinstance(settings, TunedSettings) else TOKEN_DROPOUT
+        self.text_chunk = settings.text_chunk or (16_384 if self.device == "cuda" else 4_096)
         self.get_backbone = functools.cache(lambda: encoder.backbone(encoder.half_precision))
         backbone = self.get_backbone()
         context = backbone.token_embedding.weight[backbone.pieces(CONTEXT)].cpu()
@@ -38,23 +45,58 @@ class PromptModel(Model):
         backbone = self.get_backbone()
         return backbone.token_embedding.weight[backbone.later_pieces(word) or backbone.later_pieces("a")].cpu().mean(0)
 
-    def text(self, pairs: np.ndarray, primitives: bool = True, shared: bool = True) -> Callable[[], Paths]:
+    @classmethod
+    def open_world_flops(cls, settings: Any, images: int, pairs: int) -> float:
+        return 2 * TOKEN_FLOPS * pairs
+
+    def image_sizes(self) -> Sizes:
+        with self.encoder.autocast():
+            return image_sizes(self.get_backbone())
+
+    def adapted_tower(self, last: int | None = None) -> AdaptedTower:
+        compiled = wants_compiling(self.settings, self.device) and can_compile(self.device)
+        return AdaptedTower(self.get_backbone(), self.settings.adapter_width, compiled, last)
+
+    def starting_words(self) -> Tensor:
+        """[primitive, width], attributes first."""
+        return torch.stack([self._word_token(word) for word in self.attrs + self.objs]).to(self.device)
+
+    def word_vectors(self) -> Tensor:
+        """The same as they are now."""
+        return torch.cat([self.attr_tokens, self.obj_tokens])
+
+    def attr_prompt(self, context: Prompt, word: int) -> Prompt:
+        return (*context, word)
+
+    def tower_pass(
+        self, pairs: np.ndarray, primitives: bool = False, shared: bool = True, states: bool = False
+    ) -> Callable[..., Tensor]:
+        """Prepare what `Prompts` gives, for any primitives and then the pairs. The result may be given the words."""
         paths, length, _ = self.contexts.shape
         context = [tuple(range(path * length, (path + 1) * length)) for path in range(paths)]
         first_attr, first_obj = paths * length, paths * length + len(self.attrs)
-        attrs, objs = (len(self.attrs), len(self.objs)) if primitives and self.three_paths else (0, 0)
-        sequences = [(*context[1], first_attr + attr) for attr in range(attrs)]
-        sequences += [(*context[2], first_obj + obj) for obj in range(objs)]
+        sequences = []
+        if primitives:
+            sequences += [self.attr_prompt(context[1], first_attr + attr) for attr in range(len(self.attrs))]
+            sequences += [(*context[2], first_obj + obj) for obj in range(len(self.objs))]
         parts = (divmod(pair, len(self.objs)) for pair in pairs.tolist())
         sequences += [(*context[0], first_attr + attr, first_obj + obj) for attr, obj in parts]
-        chunk = self.settings.text_chunk or (16_384 if self.device == "cuda" else 4_096)
-        prompts = Prompts(self.get_backbone(), sequences, chunk, shared)
+        prompts = Prompts(self.get_backbone(), sequences, self.text_chunk, shared, states)
 
-        def encode() -> Paths:
-            words = torch.cat([self.attr_tokens, self.obj_tokens])
-            words = dropout(words, TOKEN_DROPOUT, self.training and self.attr_tokens.requires_grad)
+        def encode(words: Tensor | None = None) -> Tensor:
+            words = self.word_vectors() if words is None else words
+            words = dropout(words, self.token_dropout, self.training and words.requires_grad)
             with self.encoder.autocast():
-                features = prompts(torch.cat([self.contexts.flatten(0, 1), words]))
-            return Paths(*normalize(features.float(), dim=-1).split([attrs, objs, len(pairs)]))
+                return prompts(torch.cat([self.contexts.flatten(0, 1), words])).float()
 
         return encode
+
+    def text(self, pairs: np.ndarray, primitives: bool = True, shared: bool = True) -> Callable[[], Any]:
+        primitives = primitives and self.three_paths
+        encode = self.tower_pass(pairs, primitives, shared)
+        rows = [len(self.attrs) * primitives, len(self.objs) * primitives, len(pairs)]
+        return lambda: Paths(*normalize(encode(), dim=-1).split(rows))
+
+
+def wants_compiling(settings: Any, device: str) -> bool:
+    return device == "cuda" if settings.compile is None else settings.compile

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from protosweep.backbones.adapters import AdaptedTower
 from protosweep.numerics.curve import curve_metrics
 from protosweep.system.files import Arrays
 from protosweep.trainables.compositional import learner
@@ -14,6 +15,7 @@ from protosweep.trainables.compositional.batches import Batches
 from protosweep.trainables.compositional.evaluation import Candidates, closed_world
 from protosweep.trainables.compositional.method import CompositionalMethod
 from protosweep.trainables.compositional.settings import CompositionalSettings, TrainingSettings
+from protosweep.trainables.compositional.tuned_settings import TunedSettings
 from protosweep.trainables.core.workspace import Workspace
 from protosweep.trainables.vision.checkpoints import load_training_state, training_state, under
 from protosweep.trainables.vision.recipe import Pace
@@ -31,10 +33,15 @@ class TrainedMethod(CompositionalMethod):
         super().__init__(settings, seed, workspace)
         self.epochs = settings.epochs
         self.seen = self.dataset.pair_numbers("train")
+        for tower in self.model.modules():
+            if isinstance(tower, AdaptedTower):
+                tower.batch_size = min(settings.batch_size, len(self.dataset.by_split["train"]))
         self.learner = self.new_learner()
         self.pace = Pace(settings, self.learner.optimiser, len(self.dataset.by_split["train"]))
         if self.pace.recipe.keep == "last":
             self.select = None
+        elif isinstance(settings, TunedSettings):
+            self.select = f"val/closed/{settings.keep_by}"
         self.step = 0
         self.sums: dict[str, Tensor] = {}
         torch.manual_seed(settings.stream("order", seed))  # dropout
@@ -48,8 +55,11 @@ class TrainedMethod(CompositionalMethod):
         order = self.settings.stream("order", self.seed)
         return Batches(self.model, self.reader("train"), self.dataset.labels("train"), self.seen, order)
 
+    def has_training_mode(self, epoch: int) -> bool:
+        return True
+
     def train_epoch(self, epoch: int) -> dict[str, float]:
-        self.model.train()
+        self.model.train(self.has_training_mode(epoch))
         for batch in self.batches.epoch(epoch, self.step):
             self.workspace.pause_point()
             with self.pace.step(epoch, self.step):
@@ -64,8 +74,10 @@ class TrainedMethod(CompositionalMethod):
         metrics |= {f"train/{name}": value for name, value in self.learner.epoch_metrics().items()}
         self.step, self.sums = 0, {}
         with torch.no_grad(), self.pace.averaged():
-            leaders = closed_world(self.scorer("val"), Candidates.of(self.dataset, "val"))
-        figures = curve_metrics(leaders, self.settings.curve == "exact")
+            closed = closed_world(self.scorer("val"), Candidates.of(self.dataset, "val"))
+        figures = curve_metrics(closed.leaders, self.settings.curve == "exact")
+        if self.select == "val/closed/likelihood":
+            figures["likelihood"] = float(closed.likelihood)
         return metrics | {f"val/closed/{name}": value for name, value in figures.items()}
 
     def weights(self) -> dict[str, Tensor]:

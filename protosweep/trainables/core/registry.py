@@ -22,6 +22,11 @@ from protosweep.trainables.user.script import Script
 METHODS = [
     ("lgpro", "compositional", "protosweep.trainables.compositional.lgpro.method:LGPro"),
     ("cluspro", "compositional", "protosweep.trainables.compositional.cluspro:ClusPro"),
+    ("troika", "compositional", "protosweep.trainables.compositional.troika:Troika"),
+    ("cams", "compositional", "protosweep.trainables.compositional.cams:CAMS"),
+    ("dfsp", "compositional", "protosweep.trainables.compositional.dfsp:DFSP"),
+    ("gipcol", "compositional", "protosweep.trainables.compositional.gipcol:GIPCOL"),
+    ("plid", "compositional", "protosweep.trainables.compositional.plid.method:PLID"),
     ("coop", "compositional", "protosweep.trainables.compositional.coop:CoOp"),
     ("csp", "compositional", "protosweep.trainables.compositional.csp:CSP"),
     ("clip", "compositional", "protosweep.trainables.compositional.clip:ZeroShot"),
@@ -33,6 +38,11 @@ METHODS = [
     ("mta", "classes", "protosweep.trainables.classification.mta:MTA"),
     ("tpt", "classes", "protosweep.trainables.classification.tpt:TPT"),
     ("c-tpt", "classes", "protosweep.trainables.classification.tpt:CTPT"),
+    ("difftpt", "classes", "protosweep.trainables.classification.difftpt:DiffTPT"),
+    ("cola", "classes", "protosweep.trainables.classification.cola:COLA"),
+    ("linear-probe", "classes", "protosweep.trainables.classification.linear_probe:LinearProbe"),
+    ("tip-adapter", "classes", "protosweep.trainables.classification.tip_adapter:TipAdapter"),
+    ("coop", "classes", "protosweep.trainables.classification.coop:CoOp"),
 ]
 # Any sweep may have a search, or name a table of published figures.
 COMMON_REPORTS = ["protosweep.platform.optuna.importance:REPORTING", "protosweep.trainables.vision.published:REPORTING"]

@@ -50,12 +50,13 @@ class Workspace:
         if self.stop_requested():
             raise Interrupted
 
-    def checked(self, root: str) -> "tuple[Dataset, Findings]":
+    def checked(self, root: str, class_level: int | None = None) -> "tuple[Dataset, Findings]":
         from protosweep.data.check import checked
 
-        if root not in self.data:
-            self.data[root] = checked(Path(root), self.store)
-        return self.data[root]
+        key = f"{root} at level {class_level}" if class_level else root
+        if key not in self.data:
+            self.data[key] = checked(Path(root), self.store, class_level)
+        return self.data[key]
 
     def dataset(self, root: str) -> "Dataset":
         return self.checked(root)[0]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from protosweep.reports import stats
-from protosweep.reports.document import Figure, Grid, Part
+from protosweep.reports.document import Download, Figure, Gallery, Grid, Part
 from protosweep.reports.formats import mean_and_sd
 from protosweep.reports.numbers import number
 from protosweep.reports.results import SweepResults
@@ -30,6 +30,7 @@ class Stored:
     test: list[Arrays]
     histories: list[list[dict[str, float]]]
     about: dict[str, Any]
+    seeds: list[int]
 
     @property
     def label(self) -> str:
@@ -50,7 +51,7 @@ def metric_grid(results: SweepResults, title: str, columns: dict[str, str]) -> I
 
 
 def by_dataset(
-    results: SweepResults, output: str, parts_of: Callable[[list[Stored]], Iterable[Grid | Figure]]
+    results: SweepResults, output: str, parts_of: Callable[[list[Stored]], Iterable[Grid | Figure | Gallery | Download]]
 ) -> Iterator[Part]:
     """The parts for each data set's complete arms whose test left the array `output`."""
     groups = itertools.groupby(results.complete(results.final), key=lambda configuration: configuration.dataset)
@@ -58,8 +59,11 @@ def by_dataset(
         arms = [arm for one in configurations if (arm := _stored(results, one)) and output in arm.test[0]]
         prefix = f"{dataset}: " if dataset else ""
         for part in parts_of(arms) if arms else ():
-            if isinstance(part, Grid):
+            if isinstance(part, Grid | Gallery):
                 part.title = prefix + part.title
+            elif isinstance(part, Download):
+                part.name = part.name.replace(".", f"-{index}.") if dataset else part.name
+                part.caption = prefix + part.caption
             else:
                 part.name, part.caption = f"{part.name}-{index}", prefix + part.caption
             yield part
@@ -71,7 +75,8 @@ def _stored(results: SweepResults, configuration: Configuration) -> Stored | Non
     val, test = ([sweep.outputs(run, split) for run in runs] for split in ("val", "test"))
     if not best or not best[1]["about"] or not all(test):
         return None
-    return Stored(configuration, val, test, [run.record.history for run in runs if run.record], best[1]["about"])
+    histories = [run.record.history for run in runs if run.record]
+    return Stored(configuration, val, test, histories, best[1]["about"], [run.seed for run in runs])
 
 
 def worst_labels(arms: list[Stored], labelled: Callable[[Stored], list[Labelled]]) -> Iterator[Grid]:

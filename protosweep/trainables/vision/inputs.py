@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from protosweep.backbones.encoder import Encoder
+from protosweep.data.check import Findings
 from protosweep.data.dataset import Dataset, Kind
 from protosweep.errors import InputError
 from protosweep.language.bank import TextBank
@@ -29,8 +30,11 @@ class VisionInputs(Inputs):
     def encoder(self) -> Encoder:
         return self.workspace.encoder(self.settings.backbone, self.settings.precision)
 
+    def _checked(self, key: str) -> tuple[Dataset, Findings]:
+        return self.workspace.checked(getattr(self.settings, key), getattr(self.settings, "class_level", None))
+
     def dataset(self, key: str = "data") -> Dataset:
-        dataset = self.workspace.dataset(getattr(self.settings, key))
+        dataset = self._checked(key)[0]
         if dataset.kind != self.kind:
             raise InputError(f"{dataset.root} has {LABELS[dataset.kind]}, and this method needs {LABELS[self.kind]}")
         return dataset
@@ -48,7 +52,7 @@ class VisionInputs(Inputs):
 
     def _data_fingerprint(self, key: str) -> str:
         self.dataset(key)
-        return self.workspace.checked(getattr(self.settings, key))[1].fingerprint
+        return self._checked(key)[1].fingerprint
 
     def sources(self) -> dict[str, Callable[[], str]]:
         found, active = super().sources(), self.settings.active()
@@ -92,9 +96,7 @@ class VisionInputs(Inputs):
         return self.settings.has_soft_prompts or any(source.spelled(line) != line for line in lines)
 
     def caveats(self) -> list[str]:
-        found = [
-            mark for key in self.data_keys() for mark in self.workspace.checked(getattr(self.settings, key))[1].marks
-        ]
+        found = [mark for key in self.data_keys() for mark in self._checked(key)[1].marks]
         if self.settings.backbone.endswith("/random"):
             found.append("random weights")
         return found

@@ -6,6 +6,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from protosweep.errors import unknown
 from protosweep.language.prompts import PROMPTS, fill
+from protosweep.numerics.transport import Solver
 from protosweep.system.devices import Precision
 from protosweep.trainables.core.places import Places
 from protosweep.trainables.core.settings import COST, PROTOCOL, RECIPE, STAGED, Content, Located, Settings, When
@@ -16,6 +17,9 @@ BackboneName = Annotated[str, Content(Places.backbone), STAGED, COST]
 TextFile = Annotated[str | None, Content(Places.required, covered_by="text"), STAGED]
 IF_GENERATED = When(lambda settings: settings.asks_an_llm)
 Temperature = Annotated[float, RECIPE, STAGED, IF_GENERATED]
+TransportSolver = Annotated[
+    Solver, Field(description="What solves the transport problems: one batched solver, or the POT library for each.")
+]
 Style = Annotated[Literal["list", "sample"], RECIPE, STAGED, IF_GENERATED]
 
 

@@ -19,7 +19,13 @@ class PrototypeLearner(Learner):
     def __init__(self, settings: Any, model: Model, bank: PrototypeBank | None, seen: np.ndarray) -> None:
         super().__init__(settings, model, seen)
         self.bank = bank
-        self.transport = Transport(settings.kappa, settings.eps, settings.sinkhorn_iterations, settings.gradient_steps)
+        self.transport = Transport(
+            settings.kappa,
+            settings.eps,
+            settings.sinkhorn_iterations,
+            settings.gradient_steps,
+            settings.built_in("solver"),
+        )
 
     def losses(self, image: Paths, text: Paths, batch: Batch) -> dict[str, Tensor]:
         terms = self.feature_losses(image, text, batch)

@@ -8,30 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, normalize
 
-from protosweep.backbones.adapters import AdaptedTower
 from protosweep.backbones.encoder import Encoder
-from protosweep.system.devices import can_compile
 from protosweep.trainables.compositional.lgpro.settings import PrototypeSettings
-from protosweep.trainables.compositional.model import BlockScorer, Model, Paths
+from protosweep.trainables.compositional.model import Paths
 from protosweep.trainables.compositional.soft_prompts import PromptModel
+from protosweep.trainables.compositional.three_paths import ThreePathModel
 
 HEAD_WIDTH = 128
-
-
-class ThreePathModel(Model):
-    """score(a, o) = s z^c · t^c + softmax(s z^a · t^a)_a softmax(s z^o · t^o)_o."""
-
-    def block_scorer(self, image: Paths) -> BlockScorer:
-        text = self.text(np.array([0]))()
-        attr_chance = (self.scale * image.attr @ text.attr.T).softmax(1)
-        obj_chance = (self.scale * image.obj @ text.obj.T).softmax(1)
-        composition = super().block_scorer(image)
-
-        def score(pairs: np.ndarray) -> Tensor:
-            attr, obj = (torch.from_numpy(part).to(self.device) for part in np.divmod(pairs, len(self.objs)))
-            return composition(pairs).addcmul_(attr_chance.index_select(1, attr), obj_chance.index_select(1, obj))
-
-        return score
 
 
 class ResidualHeads(nn.Module):
@@ -71,7 +54,7 @@ class HeadsModel(ThreePathModel):
 
     def text(self, pairs: np.ndarray, primitives: bool = True) -> Callable[[], Paths]:
         frozen = self.frozen_pairs(pairs)
-        attr, obj = (torch.from_numpy(part).to(self.device) for part in np.divmod(pairs, len(self.objs)))
+        attr, obj = self.parts_of(pairs)
         return lambda: Paths(
             normalize(self.frozen[0] + self.attr_residual, dim=-1),
             normalize(self.frozen[1] + self.obj_residual, dim=-1),
@@ -87,11 +70,8 @@ class FullModel(PromptModel, ThreePathModel):
 
     def __init__(self, settings: PrototypeSettings, encoder: Encoder, attrs: list[str], objs: list[str]) -> None:
         super().__init__(settings, encoder, attrs, objs)
-        backbone = self.get_backbone()
-        compiled = settings.wants_compiling(self.device) and can_compile(self.device)
-        self.tower = AdaptedTower(backbone, settings.adapter_width, compiled)
-        with torch.no_grad(), self.encoder.autocast():
-            dim = backbone.encode_tokens(backbone.tokenize([""])).shape[1]
+        self.tower = self.adapted_tower()
+        dim = self.image_sizes().dim
         self.heads = ResidualHeads(2, dim, dim)
 
     def image(self, inputs: Tensor) -> Paths:

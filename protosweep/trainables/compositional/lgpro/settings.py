@@ -8,7 +8,7 @@ from protosweep.errors import InputError
 from protosweep.trainables.compositional.settings import PromptSettings
 from protosweep.trainables.core.settings import COST, EXECUTION, STAGED, SWITCH, When
 from protosweep.trainables.core.workspace import Workspace
-from protosweep.trainables.vision.settings import LLMSettings, Style, Temperature, TextFile
+from protosweep.trainables.vision.settings import LLMSettings, Style, Temperature, TextFile, TransportSolver
 
 IF_FULL = When(lambda settings: settings.tuning == "full")
 IF_PROTOTYPES = When(lambda settings: settings.prototypes)
@@ -44,6 +44,7 @@ class PrototypeSettings(PromptSettings):
     gradient_steps: Annotated[int, IF_PROTOTYPES, When(lambda settings: settings.kappa > 0)] = Field(
         1, ge=0, description="Conditional-gradient steps after the first solve."
     )
+    solver: Annotated[TransportSolver, IF_PROTOTYPES] = "fused"
     adapter_width: Annotated[int, IF_FULL] = Field(64, ge=1, description="The adapters' inner width.")
     augment: Annotated[bool, IF_FULL] = Field(True, description="A flip, a mild perspective and a 5° rotation.")
     compile: Annotated[bool | None, EXECUTION, IF_FULL] = Field(
@@ -53,9 +54,6 @@ class PrototypeSettings(PromptSettings):
     @property
     def has_soft_prompts(self) -> bool:
         return self.tuning == "full"
-
-    def wants_compiling(self, device: str) -> bool:
-        return device == "cuda" if self.compile is None else self.compile
 
     def as_in_format_1(self) -> Self | None:
         return None if self.tuning == "full" else super().as_in_format_1()

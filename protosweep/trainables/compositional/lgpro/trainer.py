@@ -8,25 +8,20 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from protosweep.numerics.bank import PrototypeBank
-from protosweep.system.devices import can_compile
 from protosweep.system.files import Arrays, derive_seed
 from protosweep.trainables.compositional import model as models
-from protosweep.trainables.compositional.evaluation import Evaluation, Scorer
+from protosweep.trainables.compositional.evaluation import Evaluation
 from protosweep.trainables.compositional.inputs import CompositionalInputs
 from protosweep.trainables.compositional.lgpro import quality
 from protosweep.trainables.compositional.lgpro.learner import PrototypeLearner
 from protosweep.trainables.compositional.lgpro.models import FullModel, HeadsModel
+from protosweep.trainables.compositional.scorer import Scorer
 from protosweep.trainables.compositional.trainer import TrainedMethod
 
 BUDGET_OUTPUTS = ("budget", "at_limit", "clamped")
 
 
 class PrototypeInputs(CompositionalInputs):
-    def warm(self, seed: int, test: bool) -> None:
-        if self.settings.tuning == "full" and self.settings.wants_compiling(self.workspace.device):
-            can_compile(self.workspace.device)  # here its note reaches the user, and in a trial only the run's log
-        super().warm(seed, test)
-
     def caveats(self) -> list[str]:
         found = super().caveats()
         if self.settings.tuning == "heads":
@@ -60,8 +55,6 @@ class PrototypeMethod(TrainedMethod):
         return normalize(torch.randn(shape, generator=generator), dim=-1)
 
     def new_learner(self) -> PrototypeLearner:
-        if isinstance(self.model, FullModel):
-            self.model.tower.batch_size = min(self.settings.batch_size, len(self.dataset.by_split["train"]))
         self.bank = None
         if self.settings.prototypes:
             self.layout = layout = self.new_layout()

@@ -1,0 +1,19 @@
+# Four labelled images a class, against none. Give the CGBC authors' file as concepts=eurosat.json.
+name: eurosat-few-shot
+method: cgbc
+params:
+  data: eurosat
+  backbone: hf:google/siglip-base-patch16-224
+  template: a satellite photo of {class} with {concept}.
+  shots: 4
+compare:
+  baseline: zero-shot
+  seeds: 5
+  arms:
+    zero-shot: {method: clip}
+    cgbc: {arity: 1, space: default}
+    linear-probe: {method: linear-probe, space: default}
+    tip-adapter: {method: tip-adapter, space: default}
+    # Fewer and larger steps than the authors', so that a CPU can do it.
+    coop: {method: coop, context: a satellite photo of, epochs: 20, batch_size: 40, space: default}
+search: {trials: 6, seeds: 1, sampler: random}

@@ -1,0 +1,35 @@
+"""`space: default`, which stands for the packaged search space of a built-in method."""
+
+from typing import Any
+
+from protosweep.errors import InputError, listing
+from protosweep.search_spaces import FOLDER
+from protosweep.spec.yaml_reader import parse_yaml
+
+DEFAULT = "default"
+SPACES = FOLDER / "defaults" / "spaces.yaml"
+
+
+def default_spaces() -> dict[str, dict[str, Any]]:
+    return parse_yaml(SPACES.read_text(encoding="utf-8"), SPACES)
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def expand_default_spaces(content: dict[str, Any]) -> None:
+    """In the spec, its baseline and its arms. A setting that the same part fixes stays fixed."""
+    compare = _mapping(content.get("compare"))
+    arms = [*_mapping(compare.get("arms")).values(), *compare.values()]
+    for part in map(_mapping, [content, _mapping(content.get("confirm")).get("baseline"), *arms]):
+        method = str(part.get("method", content.get("method", "")))
+        if part.get("space") != DEFAULT or not method or ":" in method:  # users' code may have a setting of that name
+            continue
+        spaces = default_spaces()
+        if method not in spaces:
+            raise InputError(f"{method} has no default space. These have one: {listing(spaces, len(spaces))}")
+        fixed = part | _mapping(part.get("params"))
+        part["space"] = {key: domain for key, domain in spaces[method].items() if key not in fixed}
+        if not part["space"]:
+            raise InputError(f"every setting in the default space of {method} is fixed, so there is nothing to search")

@@ -1,0 +1,61 @@
+"""Settings of the methods whose authors tuned them for each benchmark."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+from pydantic import Field, model_validator
+
+from protosweep.trainables.compositional.settings import PromptSettings
+from protosweep.trainables.core.settings import EXECUTION, OWN, STAGED, When
+
+BENCHMARKS = ("mit-states", "ut-zappos", "cgqa")
+
+
+class ByBenchmark(NamedTuple):
+    mit_states: Any
+    ut_zappos: Any
+    cgqa: Any
+
+
+def benchmark_of(data: str) -> str:
+    """By the start of the folder's name. Any other data gets the defaults of MIT-States, the most general."""
+    letters = "".join(filter(str.isalpha, Path(data).name.lower()))
+    return next((name for name in BENCHMARKS if letters.startswith(name.replace("-", ""))), BENCHMARKS[0])
+
+
+class TunedSettings(PromptSettings):
+    """`DEFAULTS` takes the place of the fields' own defaults."""
+
+    DEFAULTS: ClassVar[dict[str, Any]] = {}
+
+    defaults_of: Annotated[Literal["mit-states", "ut-zappos", "cgqa"] | None, EXECUTION, STAGED] = Field(
+        None, description="Whose defaults to use. By default the benchmark that `data` is named after, or MIT-States."
+    )
+    keep_by: Annotated[Literal["auc", "unseen", "likelihood"], OWN, When(lambda settings: settings.keep == "best")] = (
+        Field("auc", description="The closed-world figure on validation that says which epoch is best.")
+    )
+    token_dropout: float = Field(0.3, ge=0, lt=1, description="Dropout on the words' tokens.")
+
+    @classmethod
+    def defaults_for(cls, benchmark: str) -> dict[str, Any]:
+        place = BENCHMARKS.index(benchmark)
+        return {key: value[place] if isinstance(value, ByBenchmark) else value for key, value in cls.DEFAULTS.items()}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        benchmark = given.get("defaults_of") or benchmark_of(str(given.get("data", "")))
+        if benchmark not in BENCHMARKS:
+            return given  # the field's own check names the fault
+        return cls.defaults_for(benchmark) | given | {"defaults_of": benchmark}
+
+
+class AdapterSettings(TunedSettings):
+    """For one with adapters in the image tower."""
+
+    adapter_width: int = Field(64, ge=1, description="The adapters' inner width.")
+    augment: bool = Field(True, description="A flip, a mild perspective and a 5° rotation.")
+    compile: Annotated[bool | None, EXECUTION] = Field(
+        None, description="Compile the image tower's blocks. By default, on a GPU."
+    )
+    primitive_weight: Annotated[float, OWN] = Field(1.0, ge=0, description="The weight of the two primitive losses.")
