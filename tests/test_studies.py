@@ -13,7 +13,9 @@ from tests import support
 
 EXPECTED_TEXT = {
     "lgpro-main": [
-        "Troika | quoted",
+        "troika | measured",
+        "troika | quoted",
+        "CDS-CZSL | quoted",
         "Settings that differ",
         "LGPro beats ClusPro",
         "t-SNE",
@@ -26,6 +28,7 @@ EXPECTED_TEXT = {
     "lgpro-k": ["k=adaptive | k=visual"],
     "lgpro-search": ["Unequal budgets", "best mean over seeds"],
     "lgpro-variance": ["share of the variance"],
+    "lgpro-stability": ["llama-3-8b | gpt-4o", "mistral-7b | itself, other seeds", "Quoted from Table 14"],
     "cgbc-main": ["p, images", "view-50 | quoted"],
 }
 
@@ -66,6 +69,13 @@ def test_a_study_runs(name, shared_home, shapes, photos, backbones, llm, tmp_pat
         other = shutil.copytree(shapes, tmp_path / "other")
         (other / "labels.csv").write_text((other / "labels.csv").read_text().replace(",star,", ",starfish,"))
         overrides.append(f"test_data={other}")
+    if name == "lgpro-stability":
+        overrides += [
+            "compare.arms.llama-3-8b.llm=openai:llama",
+            f"compare.arms.vit-b-32.backbone={backbones['hf_clip']}",
+        ]
+    if name == "lgpro-main":
+        overrides += ["compare.arms.gipcol.hidden=8", "compare.arms.plid.m=2", "compare.arms.plid.views=2"]
     if name == "lgpro-text-sources" and not has_wordnet():
         overrides.append("compare.arms.wordnet=null")
     result = protosweep.sweep(name, *overrides, home=shared_home)
@@ -92,7 +102,7 @@ def test_published_tables_fit_their_studies():
     for name, table in published_tables().items():
         arms = load_spec(name).compare.arms
         assert all(arm in arms for claim in table["claims"] for arm in claim[1:3])
-        assert {len(row) for rows in table["figures"].values() for row in rows.values()} == {len(table["metrics"])}
+        assert all(len(row) == len(table["metrics"]) for rows in table["figures"].values() for row in rows.values())
 
 
 @pytest.mark.skipif(not has_wordnet(), reason="WordNet's data is absent")

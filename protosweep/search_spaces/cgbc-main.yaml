@@ -3,6 +3,7 @@ method: cgbc
 published: cgbc-main
 # Nothing is selected here, so every image is a test image.
 params: {holdout: false, augmix: false}
+# DiffTPT needs views that you have generated: compare.arms.difftpt='{method: difftpt, generated: FOLDER}'
 compare:
   baseline: clip
   arms:
@@ -14,6 +15,7 @@ compare:
     mta: {method: mta}
     cupl-16: {method: cupl, m: 16}
     cupl-50: {method: cupl, m: 50}
+    cola: {method: cola}
     prior-16: {aggregate: prior, m: 16}
     cgbc-16: {m: 16}
     view-16: {m: 16, views: 64}

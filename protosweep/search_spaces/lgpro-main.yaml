@@ -7,6 +7,12 @@ compare:
     clip: {method: clip}
     coop: {method: coop}
     csp: {method: csp}
+    dfsp: {method: dfsp}
+    dfsp-spa: {method: dfsp, spa: 1.0}
+    gipcol: {method: gipcol}
+    troika: {method: troika}
+    plid: {method: plid}
+    cams: {method: cams}
     cluspro: {method: cluspro}
     lgpro-k5: {k: 5}
     lgpro: {}

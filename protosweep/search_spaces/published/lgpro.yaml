@@ -13,39 +13,42 @@ tables:
         clip: [30.2, 46.0, 26.1, 11.0, 30.1, 14.3, 12.8, 3.0]
         coop: [34.4, 47.6, 29.8, 13.5, 34.6, 9.3, 12.3, 2.8]
         csp: [46.6, 49.9, 36.3, 19.4, 46.3, 15.7, 17.4, 5.7]
-        DFSP: [46.9, 52.0, 37.3, 20.6, 47.5, 18.5, 19.3, 6.8]
-        GIPCOL: [48.5, 49.6, 36.6, 19.9, 48.5, 16.0, 17.9, 6.3]
-        Troika: [49.0, 53.0, 39.3, 22.1, 48.8, 18.7, 20.1, 7.2]
+        dfsp: [46.9, 52.0, 37.3, 20.6, 47.5, 18.5, 19.3, 6.8]
+        gipcol: [48.5, 49.6, 36.6, 19.9, 48.5, 16.0, 17.9, 6.3]
+        troika: [49.0, 53.0, 39.3, 22.1, 48.8, 18.7, 20.1, 7.2]
         CDS-CZSL: [50.3, 52.9, 39.2, 22.4, 49.4, 21.8, 22.1, 8.5]
-        PLID: [49.7, 52.4, 39.0, 22.1, 49.1, 18.7, 20.0, 7.3]
-        DFSP + SPA: [50.8, 52.4, 39.9, 23.1, 49.7, 18.9, 20.1, 7.4]
+        plid: [49.7, 52.4, 39.0, 22.1, 49.1, 18.7, 20.0, 7.3]
+        dfsp-spa: [50.8, 52.4, 39.9, 23.1, 49.7, 18.9, 20.1, 7.4]
         Troika + FlowComposer: [51.5, 53.2, 40.2, 23.5, 50.4, 19.0, 20.3, 7.5]
+        cams: [null, null, null, 24.2, null, null, null, 9.1]
         cluspro: [52.1, 54.0, 40.7, 23.8, 51.2, 22.1, 23.0, 9.3]
         lgpro: [53.1, 55.2, 41.9, 24.9, 52.8, 24.2, 25.3, 10.8]
       ut-zappos:
         clip: [15.8, 49.1, 15.6, 5.0, 15.7, 20.6, 11.2, 2.2]
         coop: [52.1, 49.3, 34.6, 18.8, 52.1, 31.5, 28.9, 13.2]
         csp: [64.2, 66.2, 46.6, 33.0, 64.1, 44.1, 38.9, 22.7]
-        DFSP: [66.7, 71.7, 47.2, 36.0, 66.8, 60.0, 44.0, 30.3]
-        GIPCOL: [65.0, 68.5, 48.8, 36.2, 65.0, 45.0, 40.1, 23.5]
-        Troika: [66.8, 73.8, 54.6, 41.7, 66.4, 61.2, 47.8, 33.0]
+        dfsp: [66.7, 71.7, 47.2, 36.0, 66.8, 60.0, 44.0, 30.3]
+        gipcol: [65.0, 68.5, 48.8, 36.2, 65.0, 45.0, 40.1, 23.5]
+        troika: [66.8, 73.8, 54.6, 41.7, 66.4, 61.2, 47.8, 33.0]
         CDS-CZSL: [63.9, 74.8, 52.7, 39.5, 64.7, 61.3, 48.2, 32.3]
-        PLID: [67.3, 68.8, 52.4, 38.7, 67.6, 55.5, 46.6, 30.8]
-        DFSP + SPA: [69.8, 74.7, 58.1, 46.2, 68.9, 60.7, 49.7, 34.7]
+        plid: [67.3, 68.8, 52.4, 38.7, 67.6, 55.5, 46.6, 30.8]
+        dfsp-spa: [69.8, 74.7, 58.1, 46.2, 68.9, 60.7, 49.7, 34.7]
         Troika + FlowComposer: [71.1, 74.9, 58.6, 46.8, 70.1, 61.2, 51.0, 35.5]
+        cams: [null, null, null, 47.4, null, null, null, 40.3]
         cluspro: [70.7, 76.0, 58.5, 46.6, 71.0, 66.2, 54.1, 39.5]
         lgpro: [72.3, 78.2, 60.6, 48.7, 73.0, 70.6, 57.5, 43.1]
       cgqa:
         clip: [7.5, 25.0, 8.6, 1.4, 7.5, 4.6, 4.0, 0.3]
         coop: [20.5, 26.8, 17.1, 4.4, 21.0, 4.6, 5.5, 0.7]
         csp: [28.8, 26.8, 20.5, 6.2, 28.7, 5.2, 6.9, 1.2]
-        DFSP: [38.2, 32.0, 27.1, 10.5, 38.3, 7.2, 10.4, 2.4]
-        GIPCOL: [31.9, 28.4, 22.5, 7.1, 31.6, 5.5, 7.3, 1.3]
-        Troika: [41.0, 35.7, 29.4, 12.4, 40.8, 7.9, 10.9, 2.7]
+        dfsp: [38.2, 32.0, 27.1, 10.5, 38.3, 7.2, 10.4, 2.4]
+        gipcol: [31.9, 28.4, 22.5, 7.1, 31.6, 5.5, 7.3, 1.3]
+        troika: [41.0, 35.7, 29.4, 12.4, 40.8, 7.9, 10.9, 2.7]
         CDS-CZSL: [38.3, 34.2, 28.1, 11.1, 37.6, 8.2, 11.6, 2.7]
-        PLID: [38.8, 33.0, 27.9, 11.0, 39.1, 7.5, 10.6, 2.5]
-        DFSP + SPA: [44.5, 38.9, 33.1, 15.2, 40.8, 7.9, 12.1, 3.2]
+        plid: [38.8, 33.0, 27.9, 11.0, 39.1, 7.5, 10.6, 2.5]
+        dfsp-spa: [44.5, 38.9, 33.1, 15.2, 40.8, 7.9, 12.1, 3.2]
         Troika + FlowComposer: [44.8, 40.7, 34.0, 15.9, 43.5, 10.2, 12.6, 3.5]
+        cams: [null, null, null, 17.4, null, null, null, 4.8]
         cluspro: [44.3, 37.8, 32.8, 14.9, 41.6, 8.3, 11.6, 3.0]
         lgpro: [45.7, 39.3, 34.3, 16.0, 43.5, 9.9, 13.5, 4.3]
     claims:
@@ -58,7 +61,7 @@ tables:
     notes: ['Quoted from Table 16: the sd of AUC over 3 seeds is 0.1 to 0.3, and the gains are 5.5, 7.0 and 5.5 σ closed,
         and 7.5, 12.0 and 13.0 σ open, on MIT-States, UT-Zappos and C-GQA.', 'Quoted from Table 10, for MIT-States on an
         RTX 4090: an epoch takes 138 s and 18.2 GB with ClusPro, 139 s and 18.3 GB with a fixed K, and 141 s and 18.5 GB
-        with adaptive K.']
+        with adaptive K.', 'The figures of CAMS are from its authors'' README (arXiv 2511.16378), and not from this paper.']
   lgpro-components:
     source: Table 3
     metrics: [test/closed/hm, test/closed/auc, test/open/hm, test/open/auc]
@@ -156,3 +159,15 @@ tables:
         lgpro: [47.3, 40.8, 17.9]
     claims:
     - [LGPro transfers better, lgpro, cluspro, test/closed/auc]
+  lgpro-stability:
+    source: Table 14 and Appendix F
+    metrics: []
+    figures: {mit-states: {}}
+    notes:
+    - >-
+      Quoted from Table 14: Kendall's τ of K* is 0.76 between Mistral-7B and LLaMA-3-8B, 0.79 between Mistral-7B and GPT-4o,
+      and 0.80 between LLaMA-3-8B and GPT-4o. The paper marks each of these "Exp.", and does not say what that means.
+    - >-
+      Quoted from Appendix F: τ is about 0.71 between ViT-L/14 and ViT-B/32. Over three sets of descriptions, the sd of K* is
+      at most 0.5 for the ten most complex primitives, and 0 for the ten simplest.
+    - The measured values are under "Agreement of K*". Seeds differ only in their descriptions.

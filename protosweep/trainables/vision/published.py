@@ -63,11 +63,8 @@ def published_parts(results: SweepResults) -> Iterator[Part]:
             if label in quoted:
                 rows.append([label, "quoted", *("–" if value is None else str(value) for value in quoted[label])])
         own = Path(str(configurations[0].params.get("test_data") or configurations[0].params.get("data"))).name
-        yield Grid(
-            f"Measured on {own}; quoted for {name}",
-            ["arm", "source", *(m.removeprefix("test/") for m in table["metrics"])],
-            rows,
-        )
+        if metrics := [metric.removeprefix("test/") for metric in table["metrics"]]:
+            yield Grid(f"Measured on {own}; quoted for {name}", ["arm", "source", *metrics], rows)
         differences = [["data", name, own]] if own != name else []
         for key, value in table["settings"].items():
             used = {

@@ -15,6 +15,7 @@ from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
 from protosweep.trainables.vision.diagnostics import DIAGNOSTICS, Stored, by_dataset, metric_grid
 
+ARMS_IN_ALL_PAIRS = 4
 QUALITY = {
     "val/prototypes/intra": "intra-cluster distance ↓",
     "val/prototypes/inter": "inter-prototype distance ↑",
@@ -80,8 +81,10 @@ def _budgets(arms: list[Stored]) -> Iterator[Grid | figures.Figure]:
         for label, own in budgets.items()
         if len(own) > 1
     ]
-    first, *others = budgets
-    rows += [[first, other, *agreement(list(zip(budgets[first], budgets[other], strict=True)))] for other in others]
+    first = next(iter(budgets))
+    for one, other in itertools.combinations(budgets, 2):
+        if one == first or len(budgets) <= ARMS_IN_ALL_PAIRS:
+            rows.append([one, other, *agreement(list(zip(budgets[one], budgets[other], strict=False)))])
     if rows:
         yield Grid("Agreement of K*", ["arm", "against", "Kendall τ", "Spearman ρ", "equal", "within 1"], rows)
     arm, own = adaptive[0], np.array(budgets[first])
