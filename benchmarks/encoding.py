@@ -49,7 +49,12 @@ with tempfile.TemporaryDirectory() as scratch:
     folder = Path(scratch)
     support.class_folders(folder / "photos/test", options.images // 3)
     params = {"data": str(folder / "photos"), "backbone": options.backbone, "holdout": False}
-    spec = {"method": "clip", "params": params, "resources": {"gpu": 0}, "compare": {"only": {}, "seeds": [0]}}
+    spec = {
+        "method": "clip",
+        "params": params,
+        "resources": {"gpu": 0},
+        "compare": {"arms": {"clip": {}}, "seeds": [0]},
+    }
     support.write_spec(spec, folder / "spec.yaml")
     one, two = seconds_on(1, folder), seconds_on(2, folder)
     print(f"{options.images} images: {two:.0f} s on two nodes against {one:.0f} s on one: {two / one:.2f}")

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -86,6 +87,8 @@ def _one_round(
     rows = [{"number": number, "task": json.dumps(task)} for number, task in tasks.items()]
     waiting = ray.data.from_items(rows, override_num_blocks=len(rows))
     waiting.context.max_errored_blocks = -1
+    # Ray's named parameters have nothing yet in the place of the two limits below.
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
     answers = waiting.map_batches(
         _Actor,
         fn_constructor_args=(new_worker,),

@@ -80,9 +80,7 @@ class TimedScorer(Scorer):
             yield block, scores
             done, took = done + len(block), time.perf_counter() - started
             if self.allowed and took > self.allowed and len(pairs) == ATTRS * OBJS > done:
-                print(
-                    f"stopped after {done / len(pairs):.0%} of the pairs; all would take {took * len(pairs) / done:.0f} s"
-                )
+                print(f"stopped after {done / len(pairs):.0%}; all would take {took * len(pairs) / done:.0f} s")
                 return
 
 
