@@ -30,7 +30,7 @@ CHANGES = {
     "step_factor": ("0.1", "schedule=step", "epochs=2", "step_epochs=1", "warmup=0"),
     "average": ("true",),
     "keep": ("last", "keep=best"),
-    "keep_by": ("unseen", "keep_by=likelihood"),
+    "keep_by": ("unseen", "keep=best", "keep_by=likelihood"),
     "vary": ("[]",),
     "spa": ("100", FULL, "lr=0.01"),
     "defaults_of": ("cgqa",),

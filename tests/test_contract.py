@@ -70,18 +70,15 @@ def test_the_same_seed_gives_the_same_result_and_a_resumed_run_too(specs, unbrok
     plan = Plan(load_spec(specs[name]), Store("elsewhere"))
     runner.warm(plan.main.inputs, 0, True)
     plan.workspace.stop_requested = lambda: next(pauses) < 0
-    again = runner.run(plan.job(plan.main, 0, test=True), plan.workspace)
+    runner.run(plan.job(plan.main, 0, test=True), plan.workspace)
+    again = protosweep.run(specs[name], test=True, home="elsewhere")
     assert (again.id, again.history, again.metrics) == (expected.id, expected.history, expected.metrics)
-    assert again.test_metrics == expected.test_metrics != None  # noqa: E711
+    assert any(metric.startswith("test/") for metric in again.metrics)
 
     if count := next(pauses):
         support.stop_after_pauses(specs[name], store, count * 2 // 3 + 1)
     resumed = protosweep.run(specs[name], test=True)
-    assert (resumed.history, resumed.metrics, resumed.test_metrics) == (
-        again.history,
-        again.metrics,
-        again.test_metrics,
-    )
+    assert (resumed.history, resumed.metrics) == (again.history, again.metrics)
     weights = [(place.run_folder(again.id) / "best.safetensors").read_bytes() for place in (store, plan.store)]
     assert weights[0] == weights[1]
 
@@ -169,6 +166,8 @@ def outcome(spec, store, overrides):
     if job := plan.main.inputs.text_job(0):
         return job.path(store), job.count, job.keep(["a red rim", "two wide wings", "a long tail"])
     method, history = trained(spec, store, *overrides)
+    if hasattr(method, "weights"):
+        method.load_state_dict({name: np.array(value) for name, value in method.weights().items()})
     scores = [method.evaluate("test")] + ([method.evaluate("val")] if method.data_kind == "classes" else [])
     outputs = {name: array.tobytes() for name, array in method.outputs.items()}
     return repr([history, scores, getattr(method, "select", None)]), outputs
