@@ -3,8 +3,12 @@
 import json
 from pathlib import Path
 
+import yaml
+
 from protosweep import spec
 from protosweep.search_spaces.space import Range
+from protosweep.spec.default_spaces import default_spaces
+from protosweep.trainables.compositional.tuned_settings import BENCHMARKS
 from protosweep.trainables.core import registry
 
 INTRO = """# The spec
@@ -94,10 +98,24 @@ def method_rows(kind):
     methods = {}
     for name, own_kind, reference in registry.METHODS:
         if own_kind == kind:
-            for key, schema in registry.imported(reference).Settings.model_json_schema()["properties"].items():
-                methods.setdefault(cells(key, schema), []).append(name)
+            settings = registry.imported(reference).Settings
+            for key, schema in settings.model_json_schema()["properties"].items():
+                by_benchmark = {"default": "by benchmark"} if key in getattr(settings, "DEFAULTS", {}) else {}
+                methods.setdefault(cells(key, schema | by_benchmark), []).append(name)
     everyone = registry.built_in_names(kind)
     return [(*row, "all" if names == everyone else ", ".join(names)) for row, names in methods.items()]
+
+
+def default_rows():
+    for name, _, reference in registry.METHODS:
+        settings = registry.imported(reference).Settings
+        for key in getattr(settings, "DEFAULTS", {}):
+            yield name, f"`{key}`", *(json.dumps(settings.defaults_for(one)[key]).strip('"') for one in BENCHMARKS)
+
+
+def space_rows():
+    for name, space in default_spaces().items():
+        yield name, f"`{yaml.safe_dump(space, default_flow_style=True, sort_keys=False, width=999).strip()}`"
 
 
 def reference():
@@ -107,6 +125,8 @@ def reference():
     for kind in ("compositional", "classes"):
         title = f"`params` of {', '.join(registry.built_in_names(kind))}"
         lines += table(title, [*header, "methods"], method_rows(kind))
+    lines += table("Defaults by benchmark", ["method", "setting", *BENCHMARKS], default_rows())
+    lines += table("Default spaces", ["method", "what `space: default` stands for"], space_rows())
     return "\n".join(lines)
 
 

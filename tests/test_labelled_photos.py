@@ -144,7 +144,7 @@ def test_tuned_few_shot_arms_report_their_mistakes_and_keep_photos_out_of_bundle
     with open(result.report.with_name("predictions.csv"), encoding="utf-8-sig") as file:
         rows = [row for row in csv.DictReader(file) if row["arm"] == "coop"]
     assert all(Path(spec["params"]["data"], row["image"]).parent.name == row["truth"] for row in rows)
-    (cell,) = (cell for cell in result.table.cells if cell.method == "coop")
+    (cell,) = (row.cell for row in result.table.rows if row.cell.method == "coop")
     assert 100 * np.mean([row["truth"] == row["predicted"] for row in rows]) == pytest.approx(cell.summary.mean)
     protosweep.export(spec["name"], "bundle.zip")
     with zipfile.ZipFile("bundle.zip") as bundle:
