@@ -15,8 +15,12 @@ CHANGES = {
     "open_world": ("false",),
     "feasibility": ("true",),
     "curve": ("exact", "data={larger_data}"),
-    "class_level": ("2", "data={nested_data}"),
-    "holdout": ("false", "data={data_without_val}", "keep=last"),
+    "class_level": ("2", "data={nested_data}", "descriptions={other_text}", "concepts={other_text}"),
+    "holdout": ("false",),
+    **{
+        f"{name} on classes/holdout": ("false", "data={data_without_val}", "keep=last")
+        for name in ("linear-probe", "tip-adapter", "coop")
+    },
     "val_images": ("2",),
     "test_images": ("2",),
     # Training
@@ -24,7 +28,7 @@ CHANGES = {
     "weight_decay": ("0.5",),
     "epochs": ("3",),
     "batch_size": ("7",),
-    "schedule": ("cosine", "schedule=constant"),
+    "schedule": ("cosine", "schedule=constant", "warmup=0"),
     "warmup": ("2",),
     "step_epochs": ("1", "schedule=step", "epochs=2", "warmup=0"),
     "step_factor": ("0.1", "schedule=step", "epochs=2", "step_epochs=1", "warmup=0"),
@@ -33,7 +37,7 @@ CHANGES = {
     "keep_by": ("unseen", "keep=best", "keep_by=likelihood"),
     "vary": ("[]",),
     "spa": ("100", FULL, "lr=0.01"),
-    "defaults_of": ("cgqa",),
+    "defaults_of": ("ut-zappos", "lr=null"),
     "token_dropout": ("0.6",),
     "dropout": ("0.25",),
     "adapter_width": ("3", FULL),

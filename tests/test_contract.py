@@ -18,6 +18,7 @@ from protosweep.spec import load_spec
 from protosweep.spec.default_spaces import default_spaces
 from protosweep.store import Store
 from protosweep.sweeps.plan import Plan
+from protosweep.system.files import read_arrays
 from protosweep.trainables.compositional import dfsp, gipcol, troika
 from protosweep.trainables.compositional.plid import model as plid_model
 from protosweep.trainables.compositional.three_paths import ThreePathModel
@@ -79,8 +80,8 @@ def test_the_same_seed_gives_the_same_result_and_a_resumed_run_too(specs, unbrok
         support.stop_after_pauses(specs[name], store, count * 2 // 3 + 1)
     resumed = protosweep.run(specs[name], test=True)
     assert (resumed.history, resumed.metrics) == (again.history, again.metrics)
-    weights = [(place.run_folder(again.id) / "best.safetensors").read_bytes() for place in (store, plan.store)]
-    assert weights[0] == weights[1]
+    weights = [read_arrays(place.run_folder(again.id) / "best.safetensors") for place in (store, plan.store)]
+    np.testing.assert_equal(*weights)
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -136,7 +137,7 @@ def alternatives(samples, tmp_path_factory):
     words = {
         "attr": PATTERNS,
         "obj": SHAPES,
-        "class": SHAPES,
+        "class": [*SHAPES, "round", "flat"],
         "pair": list(map(" ".join, itertools.product(PATTERNS, SHAPES))),
     }
     for file, start in (("primitive_text", "one"), ("other_text", "another")):
@@ -167,9 +168,14 @@ def outcome(spec, store, overrides):
         return job.path(store), job.count, job.keep(["a red rim", "two wide wings", "a long tail"])
     method, history = trained(spec, store, *overrides)
     if hasattr(method, "weights"):
-        method.load_state_dict({name: np.array(value) for name, value in method.weights().items()})
+        method.load_state_dict({name: value.detach().numpy().copy() for name, value in method.weights().items()})
     scores = [method.evaluate("test")] + ([method.evaluate("val")] if method.data_kind == "classes" else [])
     outputs = {name: array.tobytes() for name, array in method.outputs.items()}
+    if spec["method"] == "zero":  # every view of a random model votes for one class, so the voters are compared
+        (views,) = method.views_of(method.inputs.images("test")[0][:1])
+        outputs |= {"views": views.numpy().tobytes(), "votes": method.combine_views(views).tolist()}
+    if spec["method"] == "linear-probe":  # it reads no text, so a name shows only in its predictions
+        outputs["words"] = method.words
     return repr([history, scores, getattr(method, "select", None)]), outputs
 
 
@@ -192,7 +198,8 @@ def test_every_setting_changes_something(specs, shared_home, alternatives, name)
             inert.add(f"{key}, which a note says is unused")
         elif outcome_of(needs) == outcome_of(changed):
             inert.add(key)
-    assert inert == ({"spa, which a note says is unused"} if name == "coop" else set())
+    noted = {"coop": {"spa"}, "gipcol": {"defaults_of"}}.get(name, set())
+    assert inert == {f"{key}, which a note says is unused" for key in noted}
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -212,8 +219,8 @@ def test_under_pretend_cuda_from_encoding_to_prediction(samples, name):
                 assert torch.are_deterministic_algorithms_enabled() == wanted
     has_views = name.split()[0] in ("linear-probe", "tip-adapter")
     assert "tf32" in products and ("bfloat16" in products) == (has_views or name not in ON_CACHED_FEATURES)
-    # Only the text behind anchors is always in fp32.
-    assert ("float32" in products) == name.startswith("lgpro")
+    # Only the text behind anchors, and the small layers that these methods add, are always in fp32.
+    assert ("float32" in products) == name.startswith(("lgpro", "troika", "dfsp", "gipcol", "plid"))
 
 
 def methods_with(key):

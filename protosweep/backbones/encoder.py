@@ -121,7 +121,8 @@ class Encoder:
                 with torch.no_grad(), self.autocast(half):
                     return backbone.encode_pixels(batch)
 
-            batches = torch.from_numpy(decode(part, backbone)).split(8 if on_cpu else 128)
+            # Rounding depends on a batch's size. A CPU gains little from batches, so there each image goes alone.
+            batches = torch.from_numpy(decode(part, backbone)).split(1 if on_cpu else 128)
             with tensor_float32(self.uses_tf32):
                 return torch.cat(a_core_for_each(encode_batch, batches, self.device)).float().cpu().numpy()
 

@@ -64,6 +64,6 @@ def images_under(places: Iterable[Path]) -> list[Path]:
             raise InputError(f"{place} does not exist")
         files = files_under(place) if place.is_dir() else []
         if others := [path for path in files if not is_picture(path)]:
-            say(f"Note: {len(others)} files in {place} are not pictures that can be read: {by_suffix(others)}")
+            say(f"Note: these files in {place} are not pictures that can be read: {by_suffix(others)}")
         found += filter(is_picture, files) if place.is_dir() else [place]
     return found

@@ -90,6 +90,7 @@ class Samples:
         places = {"data": str(self.classes()), "backbone": self.model(backbone)}
         if method == "difftpt":
             places["generated"] = str(self.generated_views())
+            usual["lr"] = 1e-3  # its four steps would magnify the rounding that the checks measure
         if method in ("linear-probe", "tip-adapter", "coop"):
             places["data"] = str(self.split_classes())
             usual |= {"shots": 3, "train_views": 2, "epochs": 2, "batch_size": 4}

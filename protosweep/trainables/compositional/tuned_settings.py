@@ -1,14 +1,15 @@
 """Settings of the methods whose authors tuned them for each benchmark."""
 
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args
 
 from pydantic import Field, model_validator
 
 from protosweep.trainables.compositional.settings import PromptSettings
 from protosweep.trainables.core.settings import EXECUTION, OWN, STAGED, When
 
-BENCHMARKS = ("mit-states", "ut-zappos", "cgqa")
+Benchmark = Literal["mit-states", "ut-zappos", "cgqa"]
+BENCHMARKS: tuple[str, ...] = get_args(Benchmark)
 
 
 class ByBenchmark(NamedTuple):
@@ -28,13 +29,19 @@ class TunedSettings(PromptSettings):
 
     DEFAULTS: ClassVar[dict[str, Any]] = {}
 
-    defaults_of: Annotated[Literal["mit-states", "ut-zappos", "cgqa"] | None, EXECUTION, STAGED] = Field(
+    defaults_of: Annotated[
+        Benchmark | None, EXECUTION, STAGED, When(lambda settings: settings.differs_by_benchmark())
+    ] = Field(
         None, description="Whose defaults to use. By default the benchmark that `data` is named after, or MIT-States."
     )
     keep_by: Annotated[Literal["auc", "unseen", "likelihood"], OWN, When(lambda settings: settings.keep == "best")] = (
         Field("auc", description="The closed-world figure on validation that says which epoch is best.")
     )
     token_dropout: float = Field(0.3, ge=0, lt=1, description="Dropout on the words' tokens.")
+
+    @classmethod
+    def differs_by_benchmark(cls) -> bool:
+        return any(isinstance(value, ByBenchmark) for value in cls.DEFAULTS.values())
 
     @classmethod
     def defaults_for(cls, benchmark: str) -> dict[str, Any]:
