@@ -104,7 +104,7 @@ def in_process(monkeypatch, request):
 
     monkeypatch.setattr("protosweep.platform.driver.driver_for", driver_for)
     if not request.node.get_closest_marker("slow"):
-        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _figure, out, **_: out.write("<svg/>"))
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _figure, out, **_: out.write(b"<svg/>"))
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ CHANGES = {
     "test_data": ("{other_data}",),
     "backbone": ("{other_backbone}",),
     "names": ("{{circle: wheel}}",),
+    "cupl on classes/names": ("{{circle: wheel}}", *LLM),
     "precision": ("bf16",),
     "open_world": ("false",),
     "feasibility": ("true",),

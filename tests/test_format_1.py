@@ -89,7 +89,7 @@ def test_a_search_keeps_its_direction_with_a_warning(lab, capsys):
     result = protosweep.sweep(stored_spec("loss"))
     assert (result.trained, result.winner) == (0, {"x": 9})
     assert "keeps the direction that it was started with (max)" in capsys.readouterr().err
-    assert "its winner is the worst" in " ".join(result.table.notes) and "better" not in {
+    assert "its choice is the worst" in " ".join(result.table.notes) and "better" not in {
         row.outcome for row in result.table.rows if row.cell.metric == "test/loss"
     }
 

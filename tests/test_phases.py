@@ -123,7 +123,7 @@ def test_a_later_winner_is_confirmed_and_the_earlier_look_at_the_test_is_reporte
     protosweep.sweep(spec, "search.trials=2", "confirm.seeds=[7]", "search.seeds=[0]")
     result = protosweep.sweep(spec, "confirm.seeds=[7]", "search.seeds=[0]")
     assert [run["params"]["x"] for run in result.runs if run["phase"] == "confirm"] == [2]
-    assert "also scored for 1 earlier winner" in " ".join(result.table.notes)
+    assert "also scored for 1 earlier choice" in " ".join(result.table.notes)
 
 
 def test_a_dead_knob_is_named(spec):

@@ -69,7 +69,7 @@ def test_plan_counts_every_search_and_a_finished_sweep_trains_nothing():
 def test_more_trials_go_to_every_arm_and_a_beaten_winner_is_counted():
     protosweep.sweep(spec(), "search.trials=2")
     result = protosweep.sweep(spec(), "search.trials=3")
-    assert result.trained == 4 * 2 + 2 * 3 and "also scored for 2 earlier winner(s)" in notes(result)
+    assert result.trained == 4 * 2 + 2 * 3 and "also scored for 2 earlier choice(s)" in notes(result)
 
 
 def test_an_arms_space_can_be_widened():
@@ -148,11 +148,11 @@ def test_a_report_joins_sweeps_and_shows_a_shared_baseline_once():
     one_sweep("a", top=1), one_sweep("b", top=2)
     result = protosweep.report("a", "b")
     assert [(row.cell.method, row.outcome) for row in result.table.rows] == [
-        ("a: m:peak (winner)", "better"),
+        ("a: m:peak (tuned)", "better"),
         ("m:peak (baseline)", None),
-        ("b: m:peak (winner)", "better"),
+        ("b: m:peak (tuned)", "better"),
     ]
-    assert "b: m:peak (winner)" in result.report.read_text()
+    assert "b: m:peak (tuned)" in result.report.read_text()
     assert protosweep.report("a", "b", baseline="b: m:peak (winner)").table.rows[0].outcome == "worse"
 
 

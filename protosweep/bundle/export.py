@@ -43,13 +43,14 @@ def export(sweep: SweepRecord, target: Path, force: bool = False) -> Path:
     }
     spec = {key: value for key, value in results.sweep.spec.as_written().items() if key != "describe"}
     searched = [*sweep.spec.never_active, *(key for search in sweep.manifest.searches for key in search.space)]
+    report = report_files(results, with_images=False)
     files = {
         "spec.yaml": yaml.safe_dump(spec, sort_keys=False, allow_unicode=True),
         "runs.json": json.dumps(change_texts([_listed(run, text_names, searched) for run in runs], scrub), indent=1),
         **{name: _bank_json(Path(path), scrub) for path, name in text_names.items()},
         **{f"banks/{name}": _bank_json(home / "banks" / name, scrub) for name in sweep.manifest.banks},
         **{f"splits/{root.name}.csv": _split_csv(root, level) for root, level in roots.items()},
-        **{f"report/{name}": text for name, text in report_files(results, with_images=False).items()},
+        **{f"report/{name}": text for name, text in report.items() if isinstance(text, str)},  # the page has the PDFs
     }
     settings = texts_in([run.configuration.params for run in runs])
     manifest = {

@@ -8,30 +8,8 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+LONG_CELL = 22
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "±": r"$\pm$",
-    "–": "--",
-    "↑": r"$\uparrow$",
-    "↓": r"$\downarrow$",
-    **{
-        letter: f"$\\{name}$"
-        for letter, name in zip(
-            "Δσγλκμαβτε",
-            ["Delta", "sigma", "gamma", "lambda", "kappa", "mu", "alpha", "beta", "tau", "epsilon"],
-            strict=True,
-        )
-    },
-}
 
 
 @dataclass
@@ -44,12 +22,26 @@ class Grid:
     bold: set[tuple[int, int]] = field(default_factory=set)
     folded: bool = False
 
+    @staticmethod
+    def is_long(text: str) -> bool:
+        """Such a cell may wrap, where a figure may not."""
+        return len(text) > LONG_CELL
+
+    def least_width(self) -> int:
+        """In characters, with the first column and the long cells wrapped."""
+        widths = []
+        for name, *cells in list(zip(self.header, *self.rows, strict=False))[1:]:
+            texts = [name] if self.is_long(name) else name.split()
+            widths.append(max((10 if self.is_long(text) else len(text) for text in [*texts, *cells]), default=0) + 2)
+        return 14 + sum(widths)
+
 
 @dataclass
 class Figure:
     name: str
     caption: str
     svg: str
+    pdf: bytes = b""
 
 
 @dataclass
@@ -74,7 +66,16 @@ class Download:
     text: str
 
 
-Part = str | Grid | Figure | Listing | Gallery | Download
+@dataclass(frozen=True)
+class Term:
+    """It is explained after the first part whose text has `pattern`, in any case."""
+
+    name: str
+    pattern: str
+    meaning: str
+
+
+Part = str | Grid | Figure | Listing | Gallery | Download | Term
 # These hold the user's own images, or their names, so they stay out of bundles.
 PRIVATE = (Gallery, Download)
 
@@ -83,10 +84,6 @@ PRIVATE = (Gallery, Download)
 class Section:
     title: str
     parts: list[Part]
-
-
-def latex_text(text: str) -> str:
-    return "".join(LATEX.get(character, character) for character in " ".join(text.split()))
 
 
 def markdown_text(text: str) -> str:
@@ -118,10 +115,6 @@ def markdown_grid(grid: Grid) -> str:
     return title + "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def latex_rows(grid: Grid) -> list[str]:
-    return [" & ".join(row) + r" \\" for row in _cells(grid, latex_text, r"{\bfseries\boldmath %s}")]
-
-
 def markdown_part(part: Part) -> str:
     if isinstance(part, Grid):
         return markdown_grid(part)
@@ -133,6 +126,8 @@ def markdown_part(part: Part) -> str:
         return markdown_grid(Grid(part.title, ["image"], [[caption] for _, caption in part.pictures]))
     if isinstance(part, Download):
         return f"[{part.name}]({part.name}): {markdown_text(part.caption)}"
+    if isinstance(part, Term):
+        return f"*{markdown_text(part.name)}*: {markdown_text(part.meaning)}"
     return markdown_text(part)
 
 

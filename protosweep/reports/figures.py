@@ -1,4 +1,4 @@
-"""The report's figures, as SVG."""
+"""The report's figures, as SVG for the page and as PDF for a paper."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.prop_cycle": f"cycler(color={COLOURS})",
     "svg.hashsalt": "protosweep",
+    "pdf.fonttype": 42,  # many conferences refuse the default, Type 3
     "legend.frameon": False,
 }
 
@@ -35,9 +36,11 @@ def draw(name: str, caption: str, paint: Callable[[Axes], object], height: float
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):  # glyphs that the font lacks
         canvas = Canvas(figsize=(4.6, height), layout="constrained")
         paint(canvas.subplots())
-        out = io.StringIO()
-        canvas.savefig(out, format="svg", metadata={"Date": None, "Creator": None})
-    return Figure(name, caption, out.getvalue())
+        svg, pdf = io.BytesIO(), io.BytesIO()
+        canvas.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+        canvas.set_layout_engine("none")  # the layout is the slow part, and it is done
+        canvas.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Figure(name, caption, svg.getvalue().decode(), pdf.getvalue())
 
 
 def _short(label: str) -> str:

@@ -1,4 +1,4 @@
-"""The σ table for the terminal, Markdown, LaTeX, CSV and JSON."""
+"""The σ table for the terminal, Markdown, CSV and JSON."""
 
 import json
 import math
@@ -6,22 +6,20 @@ from typing import Any
 
 from protosweep.reports import document
 from protosweep.reports.comparison import Rule, Test
-from protosweep.reports.document import Grid, Part, latex_text
+from protosweep.reports.document import Grid, Part
+from protosweep.reports.latex import as_latex
 from protosweep.reports.numbers import interval_text, number, p_value
 from protosweep.reports.sigma import OVERALL, Row, SigmaTable
 from protosweep.reports.stats import Summary
 
-BRIEF = ("method", "n", "mean ± sd", "Δ", "Δ/σ", "p", "Holm p")
+BRIEF = ("method", "seeds", "mean ± sd", "Δ", "Δ/σ", "p", "Holm p")
 
 
 def legend(table: SigmaTable) -> str:
-    if table.rule.sequential:
-        test = "an anytime-valid paired t test, which holds however often seeds are added"
-    else:
-        test = "a two-sided t test, paired when the seeds are the same, else Welch's"
     return (
         "Δ is the arm minus the baseline, and Δ/σ is Δ over the baseline's sd: an effect size, not a test. "
-        f"p is {test}. Holm p is corrected over the table. Bold marks the arms that cannot be told from the best."
+        f"p is from {table.test_name()}. Holm p is corrected over the table. "
+        "Bold marks the arms that cannot be told from the best."
     )
 
 
@@ -36,7 +34,7 @@ def _texts(row: Row) -> dict[str, str]:
     test, summary = row.test, row.summary
     texts = {
         "method": row.cell.method,
-        "n": str(len(row.cell.values)),
+        "seeds": str(len(row.cell.values)),
         "mean ± sd": mean_and_sd(summary),
         "95% interval": interval_text(summary.interval if summary else None),
     }
@@ -122,22 +120,6 @@ def as_csv(table: SigmaTable) -> str:
     return document.csv_text(
         [header, *([json.dumps(v) if isinstance(v, list) else v for v in row.values()] for row in rows)]
     )
-
-
-def as_latex(table: SigmaTable) -> str:
-    blocks = grids(table, brief=True)
-    header = blocks[0].header if blocks else list(BRIEF[:3])
-    lines = [r"% Needs \usepackage{booktabs}", r"\begin{table}", r"\centering\small"]
-    lines += [
-        rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
-        r"\toprule",
-        " & ".join(map(latex_text, header)) + r" \\",
-    ]
-    for grid in blocks:
-        lines += [r"\midrule", rf"\multicolumn{{{len(header)}}}{{l}}{{\emph{{{latex_text(grid.title)}}}}} \\"]
-        lines += document.latex_rows(grid)
-    caption = latex_text(" ".join([table.headline(), legend(table), *table.notes]))
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}", ""])
 
 
 def render(table: SigmaTable, form: str = "text") -> str:

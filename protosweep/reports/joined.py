@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.errors import InputError, listing, unknown
-from protosweep.reports import notes, search_view
+from protosweep.reports import notes, overview, search_view
 from protosweep.reports.comparison import Cell, Rule
 from protosweep.reports.document import Grid, Section
+from protosweep.reports.page import Files, Report
 from protosweep.reports.results import SweepResults
 from protosweep.reports.sigma import SigmaTable, sigma_table
-from protosweep.reports.write import TABLE_SECTION, table_files, table_parts
+from protosweep.reports.write import TABLE_SECTION, table_parts
 from protosweep.spec.metric_names import Directions
 from protosweep.spec.models import DATA_KEY
-from protosweep.store.sweep_record import Configuration
+from protosweep.store.sweep_record import Configuration, present_label
 
 
 def _dataset(configuration: Configuration) -> str:
@@ -74,12 +75,16 @@ def joined_table(sweeps: Sequence[SweepResults], baseline: str | None) -> SigmaT
     _check_one_protocol(sweeps)
     cells, first_baseline = _joined_cells(sweeps, metrics)
     if baseline is not None and baseline not in {cell.method for cell in cells}:
+        baseline = present_label(baseline)
+    if baseline is not None and baseline not in {cell.method for cell in cells}:
         raise InputError(unknown("baseline", baseline, {cell.method for cell in cells}))
     margins = [results.rule.margin for results in sweeps if results.rule.margin is not None]
     rule = Rule(any(results.rule.sequential for results in sweeps), margins[0] if margins else None)
     directions = Directions({name: sign for one in sweeps[::-1] for name, sign in one.directions.stated.items()})
     table = sigma_table(cells, baseline or first_baseline, directions, rule, overall=True)
-    table.notes[:0] = [f"{results.sweep.name}: {note}" for results in sweeps for note in notes.of_sweep(results)]
+    table.notes[:0] = [
+        type(note)(f"{results.sweep.name}: {note}") for results in sweeps for note in notes.of_sweep(results)
+    ]
     if len({tuple(search.trials for search in results.sweep.manifest.searches[:1]) for results in sweeps}) > 1:
         table.notes.append("Unequal budgets: these sweeps did not search the same number of configurations.")
     if alone := [key[0] for key, rows in table.blocks().items() if not any(row.is_baseline for row in rows)]:
@@ -89,7 +94,7 @@ def joined_table(sweeps: Sequence[SweepResults], baseline: str | None) -> SigmaT
     return table
 
 
-def joined_files(sweeps: Sequence[SweepResults], table: SigmaTable) -> dict[str, str]:
+def joined_files(sweeps: Sequence[SweepResults], table: SigmaTable) -> Files:
     body = [Section(TABLE_SECTION, list(table_parts(table)))]
     costs = [
         replace(part, title=results.sweep.name)
@@ -97,6 +102,6 @@ def joined_files(sweeps: Sequence[SweepResults], table: SigmaTable) -> dict[str,
         for part in search_view.cost_parts(results)
         if isinstance(part, Grid)
     ]
-    return table_files(
-        " + ".join(results.sweep.name for results in sweeps), "", table, [*body, Section("Cost", [*costs])]
-    )
+    name = " + ".join(results.sweep.name for results in sweeps)
+    terms = [term for results in sweeps for reporting in results.reportings for term in reporting.terms]
+    return Report(name, table, overview.of_table(table), [*body, Section("Cost", [*costs])], terms).files()

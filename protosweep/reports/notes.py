@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from protosweep.errors import listing
-from protosweep.reports import stats
 from protosweep.reports.numbers import number
 from protosweep.reports.runs import SweepRuns
-from protosweep.reports.sigma import OVERALL, SigmaTable
+from protosweep.reports.sigma import OVERALL, Advice, SigmaTable
 from protosweep.spec.metric_names import split_of
 from protosweep.store.manifest import SearchInfo
 from protosweep.store.sweep_record import Configuration, Run
@@ -17,7 +16,7 @@ from protosweep.system.progress import duration
 
 
 def of_sweep(results: SweepRuns) -> Iterator[str]:
-    for notes in (_caveats, _direction, _winners, _budgets, _counts, _dead_knobs, _ignored_seeds):
+    for notes in (_caveats, _direction, choices, _earlier_choices, _budgets, _counts, _dead_knobs, _ignored_seeds):
         yield from notes(results)
     for reporting in results.reportings:
         yield from reporting.notes(results)
@@ -30,11 +29,11 @@ def on_seeds(results: SweepRuns, table: SigmaTable) -> Iterator[str]:
         return
     if tested.is_auto:
         if any(len(configuration.runs) >= tested.max_seeds for configuration in results.final) and undecided:
-            yield f"No answer within {tested.max_seeds} seeds: raise max_seeds, and the same command goes on."
+            yield Advice(f"No answer within {tested.max_seeds} seeds: raise max_seeds, and the same command goes on.")
     elif table.rule.sequential:
         yield "Seeds were added after a table of this sweep had been shown, so its test is now the anytime-valid one."
     elif undecided:
-        yield "'seeds: auto' with a 'margin' adds seeds until there is an answer, with a test that allows that."
+        yield Advice("'seeds: auto' with a 'margin' adds seeds until there is an answer, with a test that allows that.")
 
 
 def _name(configuration: Configuration) -> str:
@@ -57,11 +56,11 @@ def _direction(results: SweepRuns) -> Iterator[str]:
     if results.searched and results.directions.sign(results.metric) != results.sign:
         yield (
             f"The search kept the direction that it was started with ({results.sweep.manifest.objective.mode}), and "
-            f"{results.metric} is better the other way. So its winner is the worst: run the sweep with --restart."
+            f"{results.metric} is better the other way. So its choice is the worst: run the sweep with --restart."
         )
 
 
-def _winners(results: SweepRuns) -> Iterator[str]:
+def choices(results: SweepRuns) -> Iterator[str]:
     for search in results.sweep.manifest.searches:
         tried = results.tried_in(search)
         ranked = results.best_first(tried)
@@ -70,28 +69,29 @@ def _winners(results: SweepRuns) -> Iterator[str]:
         if not ranked or len(tried) < 2:
             continue
         if results.final:
-            yield _winner(results, search, ranked[0]) + _ties(results, ranked)
+            yield _choice(results, search, ranked[0]) + _ties(results, ranked)
         else:
             yield (
                 f"These are the search's own validation scores, so the best ({ranked[0].label}) is flattered by "
                 f"selection.{_ties(results, ranked)} Add 'confirm' for a fair figure."
             )
+
+
+def _earlier_choices(results: SweepRuns) -> Iterator[str]:
     if earlier := sum(configuration.superseded for configuration in results.sweep.configurations.values()):
-        yield f"The test split was also scored for {earlier} earlier winner(s) of this sweep."
+        yield f"The test split was also scored for {earlier} earlier choice(s) of this sweep."
 
 
-def _tested_winner(results: SweepRuns, search: SearchInfo) -> Configuration | None:
+def _tested_choice(results: SweepRuns, search: SearchInfo) -> Configuration | None:
     own = [one for one in results.final if one.search == search.tag and (search.tag or not one.baseline)]
     return own[0] if own else None
 
 
-def _winner(results: SweepRuns, search: SearchInfo, best: Configuration) -> str:
-    tested = _tested_winner(results, search)
+def _choice(results: SweepRuns, search: SearchInfo, best: Configuration) -> str:
+    tested = _tested_choice(results, search)
     if tested and tested.values != best.values:
-        return (
-            f"The confirmed winner has since been overtaken by {best.label}: run the sweep again to confirm that one."
-        )
-    note = f"The winner{f' on {search.dataset}' if search.dataset else ''} is {best.label}."
+        return f"The tested choice has since been overtaken by {best.label}: run the sweep again to test that one."
+    note = f"The search chose {best.label}{f' on {search.dataset}' if search.dataset else ''}."
     if tested and (fresh := results.values(tested, results.metric)):
         before, after = number(results.score(best)), number(statistics.fmean(fresh))
         note += f" Its {results.metric} was {before} in the search, and {after} on fresh seeds."
@@ -99,16 +99,14 @@ def _winner(results: SweepRuns, search: SearchInfo, best: Configuration) -> str:
 
 
 def _ties(results: SweepRuns, ranked: list[Configuration]) -> str:
-    gap = stats.least_clear_gap([results.values(configuration, results.metric) for configuration in ranked])
-    best = results.score(ranked[0])
-    tied = [one for one in ranked[1:] if abs(results.score(one) - best) <= gap + stats.ROUNDING * abs(best)]
+    tied = results.tied_with_the_best(ranked)
     return f" It is tied with {len(tied)} other(s), which the search's seeds cannot tell from it." if tied else ""
 
 
 def _budgets(results: SweepRuns) -> Iterator[str]:
     budgets, tuned = {}, []
     for search in results.sweep.manifest.searches:
-        tried, tested = results.tried_in(search), _tested_winner(results, search)
+        tried, tested = results.tried_in(search), _tested_choice(results, search)
         if len(tried) > 1 and tested:
             tuned.append(tested)
             is_whole = len(tried) >= search.size
@@ -125,7 +123,8 @@ def _budgets(results: SweepRuns) -> Iterator[str]:
 
 def _counts(results: SweepRuns) -> Iterator[str]:
     sweep, counts = results.sweep, Counter(run.state for run in results.all_runs)
-    yield f"Runs: {counts['done']} done, {counts['failed']} failed, {counts['pruned']} pruned."
+    tally = f"Runs: {counts['done']} done, {counts['failed']} failed, {counts['pruned']} pruned."
+    yield tally if counts["failed"] else Advice(tally)
     if incomplete := [one.label for one in results.final if one not in results.complete(results.final)]:
         yield f"{'Incomplete' if sweep.manifest.sequential else 'Left out as incomplete'}: {listing(incomplete)}."
     if outside := sum(configuration.outside for configuration in sweep.configurations.values()):
@@ -154,7 +153,7 @@ def _dead_knobs(results: SweepRuns) -> Iterator[str]:
                 groups.setdefault(repr([one.dataset, one.method, one.search, rest]), []).append(one)
         compared = [group for group in groups.values() if len(group) > 1]
         if compared and all(len(set(map(outcome, group))) == 1 for group in compared):
-            yield f"'{key}' is a dead knob here: changing it left the results bit-identical."
+            yield Advice(f"'{key}' is a dead knob here: changing it left the results bit-identical.")
 
 
 def _ignored_seeds(results: SweepRuns) -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from protosweep.reports.document import Part
+from protosweep.reports.document import Part, Term
 from protosweep.store.sweep_record import Configuration
 from protosweep.system.files import Arrays
 
@@ -21,6 +21,7 @@ class Reporting:
     `per_image` gives, for a metric, each test image's score from a run's test outputs, or None.
     `ignores_seed` says whether a configuration gives the same result with every seed.
     `notes` gives lines for under the σ table, from `SweepResults`.
+    `terms` are explained where a report first uses them.
     """
 
     sections: Mapping[str, Callable[[Any], Iterable[Part]]] = field(default_factory=dict)
@@ -29,3 +30,4 @@ class Reporting:
     per_image: Mapping[str, Callable[[Arrays], np.ndarray | None]] = field(default_factory=dict)
     ignores_seed: Callable[[Configuration], bool] = lambda _configuration: False
     notes: Callable[[Any], Iterable[str]] = lambda _results: ()
+    terms: Sequence[Term] = ()

@@ -41,7 +41,7 @@ def read_results(path: Path, wanted: Sequence[str], method_key: str, seed_key: s
         rows = len(table.rows)
         table = _evidence(table, str(keys["seed"]), phase if arm else None)
         if len(table.rows) < rows:
-            notes.append(f"Left out: {rows - len(table.rows)} rows that have no seed, or that chose a search's winner.")
+            notes.append(f"Left out: {rows - len(table.rows)} rows that have no seed, or that belong to a search.")
     for column in filter(None, (keys["method"], keys["dataset"])):
         _refuse_near_spellings(table, column)
     labels = [_labels(table, index, keys) for index in range(len(table.rows))]

@@ -5,6 +5,7 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 
+from protosweep.reports import stats
 from protosweep.reports.reporting import Reporting
 from protosweep.spec.metric_names import LOWER, Directions, is_sealed, split_of
 from protosweep.store.manifest import Manifest, SearchInfo
@@ -48,6 +49,12 @@ class SweepRuns:
 
     def best_first(self, configurations: list[Configuration]) -> list[Configuration]:
         return sorted(self.complete(configurations), key=lambda one: -self.sign * self.score(one))
+
+    def tied_with_the_best(self, ranked: list[Configuration]) -> list[Configuration]:
+        """Those after the first that the search's seeds cannot tell from it."""
+        gap = stats.least_clear_gap([self.values(configuration, self.metric) for configuration in ranked])
+        best = self.score(ranked[0])
+        return [one for one in ranked[1:] if abs(self.score(one) - best) <= gap + stats.ROUNDING * abs(best)]
 
     @functools.cached_property
     def ranked(self) -> list[Configuration]:

@@ -86,7 +86,7 @@ def _best_so_far(results: SweepResults, tried: list[Configuration]) -> Figure:
     series = {"best so far": ([places[one.key] for one in in_order], sign * np.maximum.accumulate(scores))}
     if results.sweep.spec.search.sampler == "random" and len(in_order) == len(tried):
         counts = np.unique(np.linspace(1, len(scores), 40).astype(int)).tolist()
-        series["expected best of n"] = counts, np.array([sign * stats.expected_best(scores, n) for n in counts])
+        series["expected best"] = counts, np.array([sign * stats.expected_best(scores, n) for n in counts])
     paint = functools.partial(figures.lines, series=series, x="configurations tried", y=results.metric)
     return figures.draw("best-so-far", "The best mean over seeds as the search went on.", paint)
 

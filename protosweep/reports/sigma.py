@@ -16,6 +16,10 @@ from protosweep.spec.metric_names import Directions
 OVERALL = "overall"
 
 
+class Advice(str):
+    """A note for whoever runs the sweep. A paper's reader has no use for it, so it stays out of the LaTeX caption."""
+
+
 @dataclass
 class Row:
     """A cell with its summary, its test against the baseline, and the `sign` that makes higher better."""
@@ -50,6 +54,20 @@ class SigmaTable:
         for row in self.rows:
             found.setdefault((row.cell.dataset, row.cell.metric), []).append(row)
         return found
+
+    def test_name(self) -> str:
+        if self.rule.sequential:
+            return "an anytime-valid paired t test, which holds however often seeds are added"
+        paired = {row.test.difference.paired for row in self.rows if row.test}
+        if len(paired) > 1:
+            return "a two-sided t test, which is paired where the seeds are the same and Welch's elsewhere"
+        return "a two-sided Welch's t test" if paired == {False} else "a two-sided paired t test"
+
+    def seed_counts(self) -> str:
+        counts = sorted({len(row.cell.values) for row in self.rows}) or [0]
+        if len(counts) > 1:
+            return f"{counts[0]} to {counts[-1]} seeds"
+        return "1 seed" if counts == [1] else f"{counts[0]} seeds"
 
     def verdicts(self) -> list[str]:
         return [sentence(row.cell, row.test, row.sign, str(self.baseline)) for row in self.rows if row.test]
@@ -138,7 +156,7 @@ def _overall_cells(rows: list[Row]) -> list[Cell]:
 def _notes(table: SigmaTable, directions: Directions) -> Iterator[str]:
     metrics = dict.fromkeys(row.cell.metric for row in table.rows)
     if assumed := [metric for metric in metrics if directions.known(metric) is None]:
-        yield f"Higher is assumed to be better for {listing(assumed)}. If lower is, name it under minimize."
+        yield Advice(f"Higher is assumed to be better for {listing(assumed)}. If lower is, name it under minimize.")
     if incomplete := [f"{row.cell.method} ({row.cell.metric})" for row in table.rows if row.summary is None]:
         yield f"A seed has no finite value, and the others are not averaged, for {listing(incomplete)}."
     if table.rule.sequential:

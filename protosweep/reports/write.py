@@ -1,21 +1,19 @@
 """Assemble a sweep's report and write it in every format."""
 
-import base64
 import functools
-import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
 
-import jinja2
 import yaml
 
-from protosweep.reports import document, figures, formats, search_view
-from protosweep.reports.document import PRIVATE, Download, Figure, Grid, Listing, Part, Section
+from protosweep.reports import document, figures, formats, overview, search_view
+from protosweep.reports.document import PRIVATE, Grid, Listing, Part, Section
 from protosweep.reports.numbers import number
+from protosweep.reports.page import Files, Report
 from protosweep.reports.results import SweepResults
 from protosweep.reports.sigma import SigmaTable
-from protosweep.system.files import write_text
+from protosweep.system.files import replacing
 
 MAX_DOT_PLOTS = 16
 TABLE_SECTION = "The σ table"
@@ -23,7 +21,6 @@ TABLE_SECTION = "The σ table"
 
 def table_parts(table: SigmaTable) -> Iterator[Part]:
     yield from formats.grids(table)
-    yield formats.legend(table)
     for index, rows in enumerate(list(table.blocks().values())[:MAX_DOT_PLOTS]):
         caption = f"{formats.block_title(rows[0])} Each dot is a seed. Under them are the mean and its 95% interval."
         yield figures.draw(
@@ -71,26 +68,8 @@ def sections(results: SweepResults) -> list[Section]:
     return [Section(title, own) for title, own in parts.items() if own]
 
 
-def html_page(name: str, about: str, table: SigmaTable, body: list[Section]) -> str:
-    pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True)
-    pages.filters["base64"] = lambda data: base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
-    pages.filters["by_kind"] = lambda parts: [
-        (kind, list(group)) for kind, group in itertools.groupby(parts, key=lambda part: type(part).__name__)
-    ]
-    return pages.get_template("page.html").render(name=name, about=about, table=table, sections=body)
-
-
 def table_page(name: str, table: SigmaTable) -> str:
-    return html_page(name, "", table, [Section(TABLE_SECTION, list(table_parts(table)))])
-
-
-def _markdown(name: str, table: SigmaTable, body: list[Section]) -> str:
-    text = document.markdown_text
-    blocks = [f"# {text(name)}", f"**{text(table.headline())}**"]
-    blocks.append("\n".join(f"- {text(line)}" for line in table.verdicts() + table.notes))
-    for section in body:
-        blocks += [f"## {section.title}", *map(document.markdown_part, section.parts)]
-    return "\n\n".join(blocks) + "\n"
+    return Report(name, table, overview.of_table(table), [Section(TABLE_SECTION, list(table_parts(table)))]).html()
 
 
 def _runs_csv(results: SweepResults) -> str:
@@ -133,30 +112,26 @@ def _runs_csv(results: SweepResults) -> str:
     return document.csv_text(rows)
 
 
-def table_files(name: str, about: str, table: SigmaTable, body: list[Section]) -> dict[str, str]:
-    """Each file's text, by its path in the report's folder."""
-    files = {
-        "report.html": html_page(name, about, table, body),
-        "report.md": _markdown(name, table, body),
-        "sigma.tex": formats.as_latex(table),
-        "sigma.csv": formats.as_csv(table),
-    }
-    parts = [part for section in body for part in section.parts]
-    files |= {f"figures/{part.name}.svg": part.svg for part in parts if isinstance(part, Figure)}
-    return files | {part.name: part.text for part in parts if isinstance(part, Download)}
+def _files(results: SweepResults, body: list[Section]) -> Files:
+    sweep, terms = results.sweep, [term for reporting in results.reportings for term in reporting.terms]
+    # The driver holds the sweep's lock while it writes its last report.
+    opening = overview.of_sweep(results, is_running=not sweep.lock.is_locked and sweep.is_running)
+    return Report(sweep.name, results.table, opening, body, terms, _runs_csv(results)).files()
 
 
-def report_files(results: SweepResults, with_images: bool = True) -> dict[str, str]:
-    sweep, body = results.sweep, sections(results)
+def report_files(results: SweepResults, with_images: bool = True) -> Files:
+    body = sections(results)
     if not with_images:
         body = [Section(one.title, [part for part in one.parts if not isinstance(part, PRIVATE)]) for one in body]
-    return table_files(sweep.name, sweep.spec.about, results.table, body) | {"runs.csv": _runs_csv(results)}
+    return _files(results, body)
 
 
-def write_files(folder: Path, files: dict[str, str]) -> None:
-    for name, text in files.items():
-        write_text(folder / name, text)
-    for stale in {*folder.glob("figures/*.svg"), *folder.glob("predictions*.csv")} - {folder / name for name in files}:
+def write_files(folder: Path, files: Files) -> None:
+    for name, content in files.items():
+        with replacing(folder / name) as temporary:
+            temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+    ours = {path for pattern in ("figures/*.svg", "figures/*.pdf", "predictions*.csv") for path in folder.glob(pattern)}
+    for stale in ours - {folder / name for name in files}:
         stale.unlink(missing_ok=True)
 
 
@@ -166,7 +141,5 @@ def write_report(results: SweepResults) -> None:
 
 def write_brief_report(results: SweepResults) -> None:
     """The tables alone, for when there may be no time to draw."""
-    sweep, table = results.sweep, results.table
-    body = [Section(TABLE_SECTION, [*formats.grids(table), formats.legend(table)])]
-    files = table_files(sweep.name, sweep.spec.about, table, body) | {"runs.csv": _runs_csv(results)}
-    write_files(sweep.folder / "report", files)
+    body = [Section(TABLE_SECTION, [*formats.grids(results.table)])]
+    write_files(results.sweep.folder / "report", _files(results, body))

@@ -37,7 +37,7 @@ class SearchInfo:
 
     @property
     def title(self) -> str:
-        return f"{self.dataset} {self.label}".strip() if self.tag else "the winner"
+        return f"{self.dataset} {self.label}".strip() if self.tag else "the tuned arm"
 
     @property
     def size(self) -> float:

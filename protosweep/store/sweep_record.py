@@ -19,8 +19,14 @@ from protosweep.system.files import Arrays, from_fields, read_arrays, read_json,
 from protosweep.system.secrets import change_texts, hider_for
 
 Phase = Literal["search", "confirm", "compare"]
-WINNER = "winner"
+TUNED = " (tuned)"
+TUNED_IN_FORMAT_1 = " (winner)"
 USERS_TEXT = ("about", "params", "space", "command", "config", "depends")
+
+
+def present_label(label: str) -> str:
+    """The search's choice is not called a winner, as it may well lose to the baseline."""
+    return label.replace(TUNED_IN_FORMAT_1, TUNED)
 
 
 @dataclass
@@ -77,6 +83,8 @@ class SweepRecord:
         self.stored_manifest = Manifest.from_json(content) if content else None
         found = (read_json(path) for path in sorted(self.folder.glob("configurations/*.json")))
         self.configurations = {fields["key"]: from_fields(Configuration, fields) for fields in found if fields}
+        for configuration in self.phase("confirm"):
+            configuration.label = present_label(configuration.label)
 
     @classmethod
     def existing(cls, store: Store, name: str) -> "SweepRecord":

@@ -11,7 +11,7 @@ from protosweep.reports.runs import table_metrics
 from protosweep.reports.stopping import next_counts
 from protosweep.spec.tested import FIRST_SEEDS
 from protosweep.store import Record, sweep_record
-from protosweep.store.sweep_record import WINNER, SweepRecord
+from protosweep.store.sweep_record import TUNED, SweepRecord
 from protosweep.sweeps.arms import Arm
 from protosweep.sweeps.phases import Assignment, FixedPhase, Phase, enrol
 from protosweep.sweeps.plan import Plan
@@ -36,7 +36,7 @@ def _contenders(plan: Plan, winners: dict[str, dict[str, Any]]) -> list[Contende
         baseline = compare.baseline or next(iter(compare.arms))
         named = [(arm, plan.tuned.get((arm.dataset, arm.label)), arm.label == baseline) for arm in plan.arms]
     else:
-        named = [(replace(plan.main, label=f"{name} ({WINNER})"), plan.searches[0], False)]
+        named = [(replace(plan.main, label=name + TUNED), plan.searches[0], False)]
         if plan.baseline:
             label = f"{name} (baseline)" if plan.baseline.method.name == name else plan.baseline.method.name
             named.append((replace(plan.baseline, label=label), plan.tuned.get(("", "baseline")), True))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from protosweep.reports import figures
-from protosweep.reports.document import Download, Figure, Gallery, Part, csv_text
+from protosweep.reports.document import Download, Figure, Gallery, Part, Term, csv_text
 from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
 from protosweep.store.sweep_record import Configuration
@@ -14,6 +14,7 @@ from protosweep.system.files import Arrays
 from protosweep.trainables.classification.mistakes import image_names, thumbnails
 from protosweep.trainables.vision.diagnostics import (
     DIAGNOSTICS,
+    ECE,
     Labelled,
     Stored,
     by_dataset,
@@ -70,7 +71,7 @@ def _pictures(arms: list[Stored]) -> Iterator[Gallery | Download]:
                 (jpeg, f"{truth}, taken for {predicted} ({outputs['confidence'][position]:.0%}): {names[position]}")
             )
         if pictures:
-            yield Gallery(f"The most confident mistakes of {arm.label}, seed {arm.seeds[0]}", pictures)
+            yield Gallery(f"The {len(pictures)} most confident mistakes of {arm.label}, seed {arm.seeds[0]}", pictures)
     yield Download("predictions.csv", "each run's prediction for each test image.", csv_text(_predictions(arms)))
 
 
@@ -108,4 +109,5 @@ REPORTING = Reporting(
     per_image={"test/accuracy": _accuracy},
     ignores_seed=_ignores_seed,
     notes=functools.partial(kept_epoch_note, measure="accuracy"),
+    terms=[ECE, Term("shots", r"\bshots\b", "The labelled training images that a method gets of each class.")],
 )

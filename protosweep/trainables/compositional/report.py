@@ -10,7 +10,7 @@ import numpy as np
 
 from protosweep.numerics.curve import Leaders, curve
 from protosweep.reports import figures, stats
-from protosweep.reports.document import Figure, Grid, Part
+from protosweep.reports.document import Figure, Grid, Part, Term
 from protosweep.reports.numbers import number
 from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
@@ -18,6 +18,7 @@ from protosweep.reports.write import TABLE_SECTION
 from protosweep.system.files import Arrays
 from protosweep.trainables.vision.diagnostics import (
     DIAGNOSTICS,
+    ECE,
     Labelled,
     Stored,
     by_dataset,
@@ -29,6 +30,33 @@ from protosweep.trainables.vision.diagnostics import (
 FIGURES = [f"{world}/{name}" for world in ("closed", "open") for name in ("seen", "unseen", "hm", "auc")]
 CALIBRATION = {"test/open/fpr95": "FPR at 95% TPR ↓", "test/open/ece": "ECE on unseen images ↓"}
 FALSE_POSITIVES = 50
+TERMS = [
+    Term(
+        "seen and unseen",
+        r"\b(auc|hm|seen|unseen)\b",
+        "A pair of an attribute and an object is seen if training had it. As figures, these are the best accuracies "
+        "on images of seen pairs and of unseen pairs, in percent.",
+    ),
+    Term(
+        "AUC",
+        r"\bauc\b",
+        "Favouring unseen pairs raises their accuracy, and lowers that of seen pairs. AUC is the area under that "
+        "curve, from 0 to 100.",
+    ),
+    Term("HM", r"\bhm\b", "The best harmonic mean of seen and unseen accuracy along the curve."),
+    Term(
+        "closed and open",
+        r"\b(closed|open)(/| world)",
+        "In the closed world, a model picks among the pairs that the data holds. In the open world, it picks among "
+        "all pairs of an attribute and an object.",
+    ),
+    Term(
+        "FPR at 95% TPR",
+        r"\bfpr",
+        "The share of wrong pairs that score as high as 95% of the true pairs do, on images of unseen pairs.",
+    ),
+    ECE,
+]
 
 
 def leaders(outputs: Arrays, world: str) -> Leaders:
@@ -49,13 +77,13 @@ def _stratified(arms: list[Stored]) -> Iterator[Grid]:
             wrong = np.flatnonzero((predicted != found.truth) & (predicted == found.unseen_pair))
             top = wrong[np.argsort(-outputs["open/confidence"][wrong])[:FALSE_POSITIVES]]
             counts.append(np.histogram(outputs["open/affinity_rank"][top], 3, (0, 1))[0])
-        rows.append([arm.label, *(f"{count:.1f}" for count in np.mean(counts, 0))])
+        rows.append([arm.label, *(f"{count:.1f}" for count in [*np.mean(counts, 0), np.mean(counts, 0).sum()])])
     if rows:
         title = (
-            f"The {FALSE_POSITIVES} most confident false unseen pairs, by how alike their two words are (thirds "
-            "of all pairs)"
+            "Test images that were taken for a wrong unseen pair in the open world, by how alike that pair's two words "
+            f"are. Each is a mean over seeds, and counts at most a seed's {FALSE_POSITIVES} most confident"
         )
-        yield Grid(title, ["arm", "distant", "middling", "close"], rows)
+        yield Grid(title, ["arm", "least alike third", "middle third", "most alike third", "in all"], rows)
 
 
 def _labelled(arm: Stored) -> list[Labelled]:
@@ -129,4 +157,5 @@ REPORTING = Reporting(
     sections={TABLE_SECTION: _all_figures, "Sources of variance": variance_parts, DIAGNOSTICS: _diagnostics},
     signs=dict.fromkeys(FIGURES, 1),
     notes=functools.partial(kept_epoch_note, measure="closed/auc"),
+    terms=TERMS,
 )

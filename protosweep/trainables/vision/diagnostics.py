@@ -8,15 +8,21 @@ from typing import Any
 import numpy as np
 
 from protosweep.reports import stats
-from protosweep.reports.document import Download, Figure, Gallery, Grid, Part
+from protosweep.reports.document import Download, Figure, Gallery, Grid, Part, Term
 from protosweep.reports.formats import mean_and_sd
 from protosweep.reports.numbers import number
 from protosweep.reports.results import SweepResults
+from protosweep.reports.sigma import Advice
 from protosweep.store.sweep_record import Configuration
 from protosweep.system.files import Arrays, read_arrays
 
 DIAGNOSTICS = "Diagnostics"
 WORST = 8
+ECE = Term(
+    "ECE",
+    r"\bece\b",
+    "The expected calibration error: how far a model's confidence is, on average, from how often it is right.",
+)
 # A kind of label, the labels' names, each image's truth, and predictions [seed, image].
 Labelled = tuple[str, Sequence[str], np.ndarray, np.ndarray]
 
@@ -90,7 +96,8 @@ def worst_labels(arms: list[Stored], labelled: Callable[[Stored], list[Labelled]
                 rates.setdefault(name, []).append(wrong[label] / counts[label])
     worst = sorted(rates, key=lambda name: -np.mean(rates[name]))[:WORST]
     rows = [[name, *(f"{rate:.0%}" for rate in rates[name])] for name in worst]
-    yield Grid("The highest test error rates (closed world, no bias)", ["label", *(arm.label for arm in arms)], rows)
+    title = f"The {len(rows)} labels with the highest error rates on the test images, over all seeds"
+    yield Grid(title, ["label", *(arm.label for arm in arms)], rows)
 
 
 def kept_epoch_note(results: SweepResults, measure: str) -> Iterator[str]:
@@ -104,7 +111,7 @@ def kept_epoch_note(results: SweepResults, measure: str) -> Iterator[str]:
         steps = np.diff(curves[:, curves.shape[1] // 2 - 1 :], axis=1)
         jump, spread = float(np.sqrt(steps.var(0, ddof=1).mean() / 2)), float(np.std(tested, ddof=1))
         if jump > spread / 2 > 0:
-            yield (
+            yield Advice(
                 f"Much of the spread comes from which epoch was kept. For {configuration.label}, val/{measure} jumps "
                 f"by about {number(jump)} between epochs, beside an sd of {number(spread)}, and the seeds kept epochs "
                 f"{min(kept) + 1} to {max(kept) + 1}. Set 'schedule: cosine' and 'keep: last'."

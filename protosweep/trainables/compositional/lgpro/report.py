@@ -10,12 +10,28 @@ from matplotlib.axes import Axes
 from scipy.stats import kendalltau, spearmanr
 
 from protosweep.reports import figures
-from protosweep.reports.document import Figure, Grid, Part
+from protosweep.reports.document import Figure, Grid, Part, Term
 from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
 from protosweep.trainables.vision.diagnostics import DIAGNOSTICS, Stored, by_dataset, metric_grid
 
 ARMS_IN_ALL_PAIRS = 4
+TERMS = [
+    Term("n", r"\bn=\d", "The number of descriptions of each attribute and object."),
+    Term(
+        "k, K and K*",
+        r"\bk=|\bK\b",
+        "The number of prototypes, or typical features, of an attribute or object. K* is the number that the method "
+        "picked for it.",
+    ),
+    Term("gamma", r"\bgamma\b", "How strongly prototypes are pulled towards their anchors, which come from the text."),
+    Term("cos(p, q)", r"cos\(p, q\)", "The cosine between a prototype and its anchor."),
+    Term(
+        "Kendall τ and Spearman ρ",
+        "Kendall",
+        "How well two rankings agree: 1 if they are the same, and 0 if they are unrelated.",
+    ),
+]
 QUALITY = {
     "val/prototypes/intra": "intra-cluster distance ↓",
     "val/prototypes/inter": "inter-prototype distance ↑",
@@ -134,6 +150,7 @@ def _diagnostics(results: SweepResults) -> Iterator[Part]:
 
 
 REPORTING = Reporting(
+    terms=TERMS,
     sections={DIAGNOSTICS: _diagnostics},
     signs={"prototypes/intra": -1, "prototypes/inter": 1},
     diagnostics=("val/prototypes/", "train/sal"),

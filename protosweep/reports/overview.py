@@ -1,0 +1,86 @@
+"""A report's first screen: what was compared, on what data, what was chosen, and what to do next."""
+
+import shlex
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+from protosweep.errors import listing
+from protosweep.reports import notes
+from protosweep.reports.results import SweepResults
+from protosweep.reports.sigma import OVERALL, SigmaTable
+
+DATA_KEYS = ("data", "dataset", "test_data")
+
+
+@dataclass
+class Overview:
+    compared: str
+    next_step: str
+    chosen: list[str] = field(default_factory=list)
+    about: str = ""
+
+
+def _on(datasets: list[str]) -> str:
+    names = list(dict.fromkeys(name for name in datasets if name and name != OVERALL))
+    return f" The data is {listing(names)}." if names else ""
+
+
+def _compared(table: SigmaTable) -> str:
+    arms = dict.fromkeys(row.cell.method for row in table.rows if not row.is_baseline)
+    metrics = listing(dict.fromkeys(row.cell.metric for row in table.rows))
+    if any(row.is_baseline for row in table.rows) and arms:
+        compared = f"{listing(arms)} with the baseline, {table.baseline}"
+        return f"This compares {compared}, by {metrics}, over {table.seed_counts()}."
+    return f"This measures {metrics} for {listing(arms or [table.baseline])}, over {table.seed_counts()}."
+
+
+def _after_a_table(table: SigmaTable) -> str:
+    outcomes = {row.outcome for row in table.rows if row.test}
+    if not outcomes:
+        return "Name a baseline, so that there is something to test against."
+    if any(row.test and len(row.cell.values) < 2 and row.outcome == "untested" for row in table.rows):
+        return "Run at least three seeds of each arm, so that the differences can be tested."
+    if "not distinguishable" in outcomes:
+        return (
+            "Claim no gain where an arm is not distinguishable from the baseline. Report that as it is, or run more "
+            "seeds to narrow it down."
+        )
+    return "The table is ready for a paper. Read its notes, and take the LaTeX from the link below."
+
+
+def of_table(table: SigmaTable) -> Overview:
+    return Overview(_compared(table) + _on([row.cell.dataset for row in table.rows]), _after_a_table(table))
+
+
+def _next_step(results: SweepResults, is_running: bool) -> str:
+    name = shlex.quote(results.sweep.name)
+    if is_running:
+        return (
+            f"The sweep is still running, so these figures will change. `protosweep report {name}` updates this page."
+        )
+    if failed := [run for run in results.all_runs if run.state == "failed"]:
+        return (
+            f"{len(failed)} run(s) failed. See why with `protosweep logs {failed[0].id[:10]}`, fix the cause, and "
+            f"then use `protosweep retry {name}`."
+        )
+    if not results.finished:
+        return "The sweep stopped before its end. Run the same command again, and it goes on from here."
+    if not results.final:
+        return "Add `confirm` with a baseline to the spec, and run it again. Only fresh seeds give a figure to report."
+    return _after_a_table(results.table)
+
+
+def of_sweep(results: SweepResults, is_running: bool) -> Overview:
+    configurations = results.final or results.searched
+    if results.final and results.table.rows:
+        compared = _compared(results.table)
+    elif results.searched:
+        methods = listing(dict.fromkeys(one.method for one in results.searched))
+        compared = f"This search has tried {len(results.searched)} configuration(s) of {methods}, by {results.metric}."
+    else:
+        compared = "No arm has finished all its seeds yet."
+    given = [PurePath(str(one.params[key])).name for one in configurations for key in DATA_KEYS if one.params.get(key)]
+    data = _on([one.dataset for one in configurations]) or _on(given) or " The method reads its own data."
+    return Overview(
+        compared + data, _next_step(results, is_running), list(notes.choices(results)), results.sweep.spec.about
+    )

@@ -1,0 +1,81 @@
+"""A report as files: one self-contained page, the same in Markdown, and each table and figure by itself."""
+
+import base64
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+
+from protosweep.reports import document, formats
+from protosweep.reports.document import Download, Figure, Part, Section, Term
+from protosweep.reports.latex import as_latex
+from protosweep.reports.overview import Overview
+from protosweep.reports.sigma import SigmaTable
+from protosweep.reports.terms import Glossary, statistical_terms
+
+Files = dict[str, str | bytes]
+VERDICTS_SHOWN = 4
+MAX_EMBEDDED = 5_000_000  # a larger file is linked to, beside the page
+
+
+def _base64(content: str | bytes) -> str:
+    return base64.b64encode(content.encode() if isinstance(content, str) else content).decode()
+
+
+def _address(name: str, content: str | bytes) -> str:
+    return f"data:application/octet-stream;base64,{_base64(content)}" if len(content) <= MAX_EMBEDDED else name
+
+
+def _by_kind(parts: list[Part]) -> list[tuple[str, list[Part]]]:
+    return [(kind, list(group)) for kind, group in itertools.groupby(parts, key=lambda part: type(part).__name__)]
+
+
+@dataclass
+class Report:
+    """`terms` are those of the methods. `runs_csv` has a row for each run, where the table is a sweep's."""
+
+    name: str
+    table: SigmaTable
+    overview: Overview
+    body: list[Section]
+    terms: Sequence[Term] = field(default_factory=list)
+    runs_csv: str = ""
+
+    def __post_init__(self) -> None:
+        overview, table = self.overview, self.table
+        self.notes = [note for note in table.notes if note not in overview.chosen]
+        glossary = Glossary([*self.terms, *statistical_terms(table)])
+        opening = [overview.compared, table.headline(), *table.verdicts(), *overview.chosen, overview.next_step]
+        self.first_terms = glossary.new_in(" ".join([*opening, *self.notes]))
+        self.body = [Section(section.title, list(glossary.explained(section.parts))) for section in self.body]
+        self.tables = {"sigma.tex": as_latex(table, self.name), "sigma.csv": formats.as_csv(table)}
+        if self.runs_csv:
+            self.tables["runs.csv"] = self.runs_csv
+
+    def html(self) -> str:
+        pages = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True
+        )
+        pages.filters |= {"base64": _base64, "by_kind": _by_kind}
+        return pages.get_template("page.html").render(vars(self), address=_address, verdicts_shown=VERDICTS_SHOWN)
+
+    def markdown(self) -> str:
+        text, overview = document.markdown_text, self.overview
+        blocks = [f"# {text(self.name)}", text(overview.compared), f"**{text(self.table.headline())}**"]
+        blocks.append("\n".join(f"- {text(line)}" for line in self.table.verdicts() + self.table.notes))
+        blocks += [f"Next: {text(overview.next_step)}", *map(document.markdown_part, self.first_terms)]
+        for section in self.body:
+            blocks += [f"## {section.title}", *map(document.markdown_part, section.parts)]
+        return "\n\n".join(blocks) + "\n"
+
+    def files(self) -> Files:
+        """By their paths in the report's folder."""
+        files: Files = {"report.html": self.html(), "report.md": self.markdown(), **self.tables}
+        for part in (part for section in self.body for part in section.parts):
+            if isinstance(part, Figure):
+                files |= {f"figures/{part.name}.svg": part.svg, f"figures/{part.name}.pdf": part.pdf}
+            elif isinstance(part, Download):
+                files[part.name] = part.text
+        return files

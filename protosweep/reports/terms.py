@@ -1,0 +1,81 @@
+"""Explain each term where a report first uses it."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from protosweep.reports.document import Figure, Grid, Part, Term
+from protosweep.reports.sigma import SigmaTable
+
+
+def statistical_terms(table: SigmaTable) -> list[Term]:
+    return [
+        Term("arm", r"\barms?\b", "One of the things that are compared: a method with its settings."),
+        Term("seed", r"\bseeds?\b", "The number that fixes a run's random choices. Each seed is one more repeat."),
+        Term(
+            "val and test",
+            r"\b(val|test)[/_]",
+            "Settings are chosen on the validation data, val. The test data is used only for the final table.",
+        ),
+        Term(
+            "corrected p",
+            r"corrected p|holm p",
+            "How often noise alone would give so large a difference, after Holm's correction for the number of "
+            "comparisons. A difference counts if this is below 0.05.",
+        ),
+        Term(
+            "shrinkage",
+            r"in the search, and .* on fresh seeds",
+            "The search picks the best of many noisy scores, so its choice usually scores less on fresh seeds.",
+        ),
+        Term("pruned", r"[1-9]\d* pruned", "A pruned run was stopped early, because it was clearly behind the others."),
+        Term(
+            "mean ± sd",
+            "±",
+            "The mean over the seeds, and their standard deviation. Bold cannot be told from the best.",
+        ),
+        Term("interval", r"\binterval\b", "A range that holds the true value in 95% of such experiments."),
+        Term("Δ", "Δ", "The arm's mean minus the baseline's."),
+        Term(
+            "Δ/σ", "Δ/σ", "Δ in units of the baseline's standard deviation. It is the size of an effect, and no test."
+        ),
+        Term(
+            "p", r"holm p", f"The p value before the correction, from {table.test_name()}. Holm p is the corrected p."
+        ),
+        Term(
+            "P(A > B)",
+            r"P\(A > B\)",
+            "The chance that a run of this arm has a higher figure than a run of the baseline.",
+        ),
+        Term("images", ", images", "The same over resampled test images. More seeds cannot reduce this noise."),
+        Term("Pareto front", "pareto", "The configurations for which no other is both cheaper and better."),
+    ]
+
+
+def _text_of(part: Part) -> str:
+    if isinstance(part, Grid):
+        return "" if part.folded else " ".join([part.title, *part.header, *(row[0] for row in part.rows)])
+    if isinstance(part, Figure):
+        return part.caption
+    return part if isinstance(part, str) else ""
+
+
+class Glossary:
+    """Remembers which terms have been explained. Give it the parts in the order in which they are read."""
+
+    def __init__(self, terms: Iterable[Term]) -> None:
+        self.waiting = list(dict.fromkeys(terms))
+
+    def new_in(self, text: str) -> list[Term]:
+        found = [term for term in self.waiting if re.search(term.pattern, text, re.IGNORECASE)]
+        self.waiting = [term for term in self.waiting if term not in found]
+        return found
+
+    def explained(self, parts: list[Part]) -> Iterator[Part]:
+        """Figures stand side by side, so their terms wait for the last of them."""
+        held: list[Term] = []
+        for part, following in zip(parts, [*parts[1:], None], strict=True):
+            yield part
+            held += self.new_in(_text_of(part))
+            if not (isinstance(part, Figure) and isinstance(following, Figure)):
+                yield from held
+                held = []
