@@ -38,5 +38,9 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0]

@@ -94,15 +94,7 @@ def in_process(monkeypatch, request):
 
     In quick tests a figure is painted and not rendered, which would take most of their time.
     """
-    from protosweep.platform.optuna.journal import Journal
-    from protosweep.platform.optuna.sampler import OptunaSampler
-    from protosweep.sweeps.executor import InProcessExecutor
-    from protosweep.sweeps.sweep import Sweep
-
-    def driver_for(plan):
-        return Sweep(plan, InProcessExecutor(plan), OptunaSampler, [Journal])
-
-    monkeypatch.setattr("protosweep.platform.driver.driver_for", driver_for)
+    support.sweep_in_process(monkeypatch)
     if not request.node.get_closest_marker("slow"):
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _figure, out, **_: out.write(b"<svg/>"))
 
@@ -150,6 +142,14 @@ def real_data(tmp_path_factory):
         return folder / name
 
     return unpacked
+
+
+@pytest.fixture
+def benchmark_server(monkeypatch):
+    from tests.benchmark_server import serving
+
+    with serving(monkeypatch) as site:
+        yield site
 
 
 @pytest.fixture

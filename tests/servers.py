@@ -139,8 +139,8 @@ def can_mount():
 class Server:
     """A command that serves HTTP on `port`, which can be killed and started again."""
 
-    def __init__(self, command, port):
-        self.command, self.url = command, f"http://127.0.0.1:{port}"
+    def __init__(self, command, port, output=subprocess.DEVNULL):
+        self.command, self.url, self.output = command, f"http://127.0.0.1:{port}", output
         self.start()
 
     @classmethod
@@ -153,7 +153,7 @@ class Server:
         )
 
     def start(self):
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        quiet = {"stdout": self.output, "stderr": subprocess.DEVNULL}
         self.process = subprocess.Popen(self.command, env=os.environ | OFFLINE, start_new_session=True, **quiet)
 
         def answers():

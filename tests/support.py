@@ -3,6 +3,8 @@
 import itertools
 import json
 import os
+import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -53,6 +55,18 @@ def build(spec, store, *overrides, seed=0):
     return plan.main.method.build(plan.main.settings, seed, plan.workspace)
 
 
+def sweep_in_process(monkeypatch):
+    from protosweep.platform.optuna.journal import Journal
+    from protosweep.platform.optuna.sampler import OptunaSampler
+    from protosweep.sweeps.executor import InProcessExecutor
+    from protosweep.sweeps.sweep import Sweep
+
+    def driver_for(plan):
+        return Sweep(plan, InProcessExecutor(plan), OptunaSampler, [Journal])
+
+    monkeypatch.setattr("protosweep.platform.driver.driver_for", driver_for)
+
+
 def job_for(names, count=8, llm="openai:mock", per_reply=32):
     lead = "{} with" if per_reply == 1 else ""
     subjects = [
@@ -70,6 +84,16 @@ def cli(*arguments, status=0, **options):
 
 def cli_json(*arguments):
     return json.loads(cli(*arguments, "--format", "json").stdout)
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL)
+
+
+def commands(page, language="sh"):
+    """A page's commands, each as a list of words."""
+    lines = "".join(blocks(page, language)).replace("\\\n", "").splitlines()
+    return [shlex.split(os.path.expandvars(line), comments=True) for line in lines]
 
 
 def write(path, text):

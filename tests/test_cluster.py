@@ -58,7 +58,9 @@ def test_a_job_runs_over_both_workers_on_gpu_fractions_and_survives_a_node(nodes
 def test_a_jobs_exit_status_tells_of_a_failed_run(nodes, mirrored):
     support.write("job/broken.py", "def train(params, seed):\n    raise MemoryError")
     support.write("job/spec.yaml", "method: broken:train\nsearch: {seeds: [0]}")
-    failed = nodes.submit("job", "sweep", "spec.yaml", "--home", str(mirrored.home))
+    (guide,) = [words for words in support.commands("cluster.md") if words[0] == "ray"]
+    variables = nodes.env | {"RAY_API_SERVER_ADDRESS": nodes.dashboard}
+    failed = subprocess.run(guide, cwd="job", env=variables, capture_output=True, text=True, timeout=400)
     assert failed.returncode == 1 and "1 run(s) failed" in failed.stdout
 
 

@@ -134,7 +134,9 @@ class Job:
 
 @pytest.mark.slow
 def test_a_sweep_survives_its_time_limit_a_requeue_and_a_lost_node(slurm, tmp_path, empty_mirror):
-    job = Job(slurm, tmp_path / "sweep", empty_mirror, "--nodes=2", "--cpus-per-task=1", "--mem=3G", pause=0.1)
+    (guide,) = [words for words in support.commands("cluster.md") if words[1] == "slurm"]
+    assert guide[:5] == ["protosweep", "slurm", "spec.yaml", "--", "--nodes=2"]
+    job = Job(slurm, tmp_path / "sweep", empty_mirror, *guide[4:], "--cpus-per-task=1", "--mem=3G", pause=0.1)
     sweep, finished = job.sweep, []
 
     def after_more_runs():

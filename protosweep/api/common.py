@@ -93,7 +93,7 @@ def find_run(store: Store, name: str) -> tuple[str, list[Path]]:
         results = SweepResults(SweepRecord.existing(store, name))
         if results.sweep.phase("compare"):
             firsts = listing(f"{next(iter(arm.runs.values()))} ({arm.label})" for arm in results.final)
-            raise InputError(f"'{name}' is a comparison, which picks no winner: name a run, such as {firsts}")
+            raise InputError(f"'{name}' is a comparison, which chooses no settings: name a run, such as {firsts}")
         winners = [arm for arm in results.complete(results.final) if not arm.baseline] or results.ranked
         found = [next(iter(winner.runs.values())) for winner in winners[:1]]
         folders += results.sweep.manifest.folders

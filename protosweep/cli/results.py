@@ -78,7 +78,7 @@ def score(
 
 @app.command()
 def predict(
-    run: Annotated[str, typer.Argument(help="A run id, or a sweep's name for its winner.")],
+    run: Annotated[str, typer.Argument(help="A run id, or a sweep's name for its choice.")],
     images: Annotated[list[Path], typer.Argument(help="Files and folders.")],
     top: Annotated[int, typer.Option(min=1, help="Guesses for each image.")] = 3,
     attr: Annotated[list[str] | None, typer.Option(help="An attribute that training never saw.")] = None,

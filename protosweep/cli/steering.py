@@ -17,7 +17,7 @@ from protosweep.spec.nesting import leaves
 from protosweep.system.progress import duration, say, size
 
 app = typer.Typer()
-RunName = Annotated[str, typer.Argument(help="A run's id or its start, or a sweep's name for its winner.")]
+RunName = Annotated[str, typer.Argument(help="A run's id or its start, or a sweep's name for its choice.")]
 SHOWN_RUNS, SHOWN_LEADERS, SHOWN_FILES = 30, 10, 40
 WATCH_EVERY_SECONDS = 2
 CLEAR_SCREEN = "\x1b[H\x1b[2J"

@@ -11,20 +11,31 @@ from protosweep import api
 from protosweep.cli.options import Format, Home, print_json, show
 from protosweep.reports.document import Grid
 from protosweep.store import Store
+from protosweep.store.sweep_record import SweepRecord, sweep_names
 from protosweep.system.progress import say, size
+
+MAX_LINKS = 10
 
 app = typer.Typer()
 
 
 @app.command()
-def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000, home: Home = None) -> None:
-    """Serve MLflow's UI on loopback."""
-    from protosweep.platform.mlflow.ui import ui_arguments
+def ui(
+    name: Annotated[str | None, typer.Argument(help="A sweep to link to: the latest ones by default.")] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
+    home: Home = None,
+) -> None:
+    """Serve MLflow's UI on loopback, and print a link to each sweep's runs."""
+    from protosweep.platform.mlflow.ui import runs_link, ui_arguments
 
     store = Store(home)
-    api.sync(home=store.home)
+    latest = sorted(sweep_names(store), key=lambda one: -(store.sweep_folder(one) / "sweep.json").stat().st_mtime)
+    linked = [SweepRecord.existing(store, one) for one in ([name] if name else latest[:MAX_LINKS])]
     arguments = ui_arguments(store, port)
+    api.sync(name, home=store.home)
     say(f"MLflow's UI will be at http://127.0.0.1:{port} in a few seconds. Ctrl-C stops it.")
+    for sweep in linked:
+        print(f"{sweep.name}: {runs_link(sweep, port)}", flush=True)
     os.chdir(store.home)
     os.execv(sys.executable, [sys.executable, *arguments])
 

@@ -45,7 +45,7 @@ class Draft:
         lines += _entry("search", self.search, "A configuration's score is its mean over three seeds.")
         confirm = {"seeds": [100, 101, 102, 103, 104]} | ({"baseline": self.baseline} if self.baseline else {})
         lines += _entry(
-            "confirm", confirm, "EDIT: the winner, and any baseline: {key: value}, are tested on fresh seeds."
+            "confirm", confirm, "EDIT: the choice, and any baseline: {key: value}, are tested on fresh seeds."
         )
         return "\n".join(lines) + "\n"
 

@@ -5,7 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator
 
-from protosweep.errors import listing
+from protosweep.errors import counted, listing
 from protosweep.reports.numbers import number
 from protosweep.reports.runs import SweepRuns
 from protosweep.reports.sigma import OVERALL, Advice, SigmaTable
@@ -100,7 +100,9 @@ def _choice(results: SweepRuns, search: SearchInfo, best: Configuration) -> str:
 
 def _ties(results: SweepRuns, ranked: list[Configuration]) -> str:
     tied = results.tied_with_the_best(ranked)
-    return f" It is tied with {len(tied)} other(s), which the search's seeds cannot tell from it." if tied else ""
+    if not tied:
+        return ""
+    return f" It is tied with {counted(len(tied), 'other')}, which the search's seeds cannot tell from it."
 
 
 def _budgets(results: SweepRuns) -> Iterator[str]:

@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from protosweep.errors import listing
+from protosweep.errors import counted, listing
 from protosweep.reports import notes
 from protosweep.reports.results import SweepResults
 from protosweep.reports.sigma import OVERALL, SigmaTable
@@ -42,10 +42,10 @@ def _after_a_table(table: SigmaTable) -> str:
         return "Run at least three seeds of each arm, so that the differences can be tested."
     if "not distinguishable" in outcomes:
         return (
-            "Claim no gain where an arm is not distinguishable from the baseline. Report that as it is, or run more "
-            "seeds to narrow it down."
+            "Claim no gain where an arm is not distinguishable from the baseline. Report that as it is, or narrow it "
+            "down with a test that allows more seeds: `seeds: auto` in a spec, or `--sequential` for a file."
         )
-    return "The table is ready for a paper. Read its notes, and take the LaTeX from the link below."
+    return "Read the notes before you quote the table. Its LaTeX is linked below."
 
 
 def of_table(table: SigmaTable) -> Overview:
@@ -60,7 +60,7 @@ def _next_step(results: SweepResults, is_running: bool) -> str:
         )
     if failed := [run for run in results.all_runs if run.state == "failed"]:
         return (
-            f"{len(failed)} run(s) failed. See why with `protosweep logs {failed[0].id[:10]}`, fix the cause, and "
+            f"{counted(len(failed), 'run')} failed. See why with `protosweep logs {failed[0].id[:10]}`, fix the cause, and "
             f"then use `protosweep retry {name}`."
         )
     if not results.finished:
@@ -76,7 +76,8 @@ def of_sweep(results: SweepResults, is_running: bool) -> Overview:
         compared = _compared(results.table)
     elif results.searched:
         methods = listing(dict.fromkeys(one.method for one in results.searched))
-        compared = f"This search has tried {len(results.searched)} configuration(s) of {methods}, by {results.metric}."
+        tried = counted(len(results.searched), "configuration")
+        compared = f"This search has tried {tried} of {methods}, by {results.metric}."
     else:
         compared = "No arm has finished all its seeds yet."
     given = [PurePath(str(one.params[key])).name for one in configurations for key in DATA_KEYS if one.params.get(key)]

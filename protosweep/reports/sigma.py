@@ -82,8 +82,10 @@ class SigmaTable:
             return f"Nothing here can be told from {self.baseline}: every difference is within the noise."
         if set(kinds) == {"equivalent"}:
             return f"Every arm is equivalent to {self.baseline}: no difference is as large as the margin."
-        shown = dict.fromkeys(["better", "worse", "not distinguishable", *kinds])
-        counts = ", ".join(f"{kinds[kind]} {kind}" for kind in shown)
+        if len(kinds) == 1:
+            which = "the result" if kinds.total() == 1 else "every result"
+            return f"Against {self.baseline}, {which} is {next(iter(kinds))}."
+        counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
         return f"Of {kinds.total()} comparisons with {self.baseline}: {counts}."
 
 

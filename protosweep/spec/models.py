@@ -35,7 +35,9 @@ class Spec(OwnCode):
         {}, description="Searched settings: a list of choices, or a range. `default` is a built-in method's own."
     )
     search: Search = Field(Search(), description="How the space is searched.")
-    confirm: Confirm | None = Field(None, description="Rerun the winner on fresh seeds, and score the test split.")
+    confirm: Confirm | None = Field(
+        None, description="Rerun the chosen settings on fresh seeds, and score the test split."
+    )
     compare: Compare | None = Field(None, description="A comparison of arms, in place of `space`.")
     resources: Resources = Field(Resources(), description="What one trial takes.")
     describe: Describe = Field(Describe(), description="How the LLM is run. None of it changes a run's id.")

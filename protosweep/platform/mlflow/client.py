@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag
 
 from protosweep.platform.mlflow.places import SERVED, artifacts_uri, experiment_name, tracking_uri
 from protosweep.platform.mlflow.tracker import TRAINING_VIEW, Point
@@ -71,6 +71,16 @@ class ClientTracker:
 
     def delete_run(self, run_id: str) -> None:
         self.client.delete_run(run_id)
+
+    def add_model(self, run_id: str, folder: Path, name: str) -> None:
+        model_id = self.client.create_logged_model(self.experiment, name, run_id).model_id
+        self.client.log_model_artifacts(model_id, str(folder))
+        self.client.finalize_logged_model(model_id, "READY")
+        self.client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
+
+    def delete_models(self, run_id: str) -> None:
+        for model in self.client.search_logged_models([self.experiment], f"source_run_id = '{run_id}'"):
+            self.client.delete_logged_model(model.model_id)
 
     def attach(self, run_id: str, folder: Path, name: str) -> None:
         self.client.log_artifacts(run_id, str(folder), name)

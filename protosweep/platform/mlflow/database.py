@@ -22,6 +22,8 @@ from protosweep.platform.mlflow.tracker import TRAINING_VIEW, Point
 from protosweep.store import Store
 from protosweep.system.files import exists_now, replacing, sqlite_uri
 
+MODEL_IS_READY = 2
+
 
 def now() -> int:
     return int(time.time() * 1000)
@@ -63,9 +65,9 @@ def follow_the_home(database: sqlite3.Connection, store: Store) -> None:
         is_ours = number == 0 or old.endswith(new.removeprefix(store.home.as_uri()))  # 0 is MLflow's default
         if old != new and is_ours:
             database.execute("UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", (new, number))
-            database.execute(
-                "UPDATE runs SET artifact_uri = replace(artifact_uri, ?, ?) WHERE experiment_id = ?", (old, new, number)
-            )
+            for table, column in (("runs", "artifact_uri"), ("logged_models", "artifact_location")):
+                statement = f"UPDATE {table} SET {column} = replace({column}, ?, ?) WHERE experiment_id = ?"
+                database.execute(statement, (old, new, number))
 
 
 class DatabaseTracker:
@@ -169,6 +171,35 @@ class DatabaseTracker:
         self.database.execute(
             "UPDATE runs SET lifecycle_stage = 'deleted', deleted_time = ? WHERE run_uuid = ?", (now(), run_id)
         )
+
+    def add_model(self, run_id: str, folder: Path, name: str) -> None:
+        model_id = f"m-{uuid.uuid4().hex}"
+        place = f"models/{model_id}/artifacts"
+        shutil.copytree(folder, self.store.home / "mlartifacts" / self.name / place)
+        self._insert(
+            "logged_models",
+            model_id=model_id,
+            experiment_id=self.experiment,
+            name=name,
+            artifact_location=f"{artifacts_uri(self.store, self.name)}/{place}",
+            creation_timestamp_ms=now(),
+            last_updated_timestamp_ms=now(),
+            status=MODEL_IS_READY,
+            lifecycle_stage="active",
+            source_run_id=run_id,
+        )
+        self._insert(
+            "inputs",
+            input_uuid=uuid.uuid4().hex,
+            source_type="RUN_OUTPUT",
+            source_id=run_id,
+            destination_type="MODEL_OUTPUT",
+            destination_id=model_id,
+            step=0,
+        )
+
+    def delete_models(self, run_id: str) -> None:
+        self.database.execute("UPDATE logged_models SET lifecycle_stage = 'deleted' WHERE source_run_id = ?", (run_id,))
 
     def attach(self, run_id: str, folder: Path, name: str) -> None:
         artifacts = self.store.home / "mlartifacts" / self.name / run_id / "artifacts"

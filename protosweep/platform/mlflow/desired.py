@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from protosweep.search_spaces.space import ends
+from protosweep.spec.metric_names import is_sealed
 from protosweep.store.records import INTERRUPTED, OWN_MLFLOW, unsealed
-from protosweep.store.sweep_record import Configuration, Run, is_complete
+from protosweep.store.sweep_record import TUNED, TUNED_IN_FORMAT_1, Configuration, Run, SweepRecord, is_complete
 from protosweep.system.files import digest, sqlite_uri
 from protosweep.system.secrets import SECRET_KEY, hide_in_text
 
 MAX_OWN_TAGS = 50  # MLflow takes 100 tags in one call
+LABEL_SUFFIX = "_label"
 STATUS = {"done": "FINISHED", "running": "RUNNING", "failed": "FAILED", "pruned": "KILLED"}
 
 
@@ -31,11 +34,27 @@ class Desired:
     seconds: float = 0.0
 
 
+def mean_name(metric: str, is_search: bool) -> str:
+    """Only a search's own configurations share a column, so that sorting by it finds the search's choice."""
+    return f"{metric}_mean" if is_search or is_sealed(metric) else f"confirm/{metric}_mean"
+
+
+def mixed_settings(sweep: SweepRecord) -> set[str]:
+    """Those that are a number in one configuration and a word in another. MLflow's charts refuse such a column."""
+    values = [item for one in sweep.phase("confirm", "compare") for item in one.settings.items()]
+    for search in sweep.manifest.searches:
+        for key, domain in search.space.items():
+            values += [(key, value) for value in ends(domain)]
+    numbers = {key for key, value in values if type(value) in (int, float)}
+    return numbers & {key for key, value in values if type(value) not in (int, float)}
+
+
 def child_run(run: Run, folder: Path) -> Desired:
     record, configuration = run.record, run.configuration
     assert record is not None
     tags = {
         "superseded": str(configuration.superseded),
+        "kind": "seed",
         "run_id": run.id,
         "state": run.state,
         "method_version": record.version,
@@ -82,15 +101,16 @@ def _logged_by_the_method(database: Path) -> tuple[dict[str, str], dict[str, flo
         return {}, {}
 
 
-def parent_run(configuration: Configuration, runs: list[Run], live: bool) -> Desired:
+def parent_run(configuration: Configuration, runs: list[Run], live: bool, has_search: bool) -> Desired:
     metrics: dict[str, float] = {}
     if complete := is_complete(configuration, runs):  # never the mean of the survivors
-        metrics["n"] = len(runs)
+        metrics["seeds"] = metrics["n"] = len(runs)  # `n` is the name that format 1 gave it
         for name in set.intersection(*(set(run.metrics) for run in runs)):
             values = [run.metrics[name] for run in runs]
-            metrics[f"{name}_mean"] = statistics.fmean(values)
+            mean = mean_name(name, is_search=configuration.phase == "search" or not has_search)
+            metrics[mean] = statistics.fmean(values)
             if len(values) > 1:
-                metrics[f"{name}_sd"] = statistics.stdev(values)
+                metrics[mean.removesuffix("_mean") + "_sd"] = statistics.stdev(values)
     failed = any(run.state == "failed" and run.error != INTERRUPTED for run in runs)
     if complete:
         state = "done"
@@ -101,15 +121,22 @@ def parent_run(configuration: Configuration, runs: list[Run], live: bool) -> Des
     else:
         state = "running" if live else "stopped"
     status = STATUS.get(state, "KILLED")
-    if configuration.superseded or configuration.outside:
+    is_current = not configuration.superseded and not configuration.outside
+    if not is_current:
         state = "outside the space" if configuration.outside else "superseded"
     settings = {key: value for key, value in configuration.params.items() if not str(value).startswith("/")}
     first_run = next(iter(configuration.runs.values()))
+    # The key keeps the label of format 1, so that its MLflow runs keep their ids.
+    label = configuration.label.replace(TUNED, TUNED_IN_FORMAT_1)
+    records = [run.record for run in runs if run.record]
+    started = min((record.started for record in records), default=0.0)
     return Desired(
-        key=f"{configuration.key}/{digest([configuration.method, configuration.label, settings, first_run])}",
+        key=f"{configuration.key}/{digest([configuration.method, label, settings, first_run])}",
         name=f"{configuration.dataset} {configuration.label}".strip()[:200],
         status=status,
         params={**configuration.settings, "method": configuration.method},
-        tags={"state": state},
+        tags={"kind": "configuration" if is_current else "earlier configuration", "state": state},
         metrics=metrics,
+        started=started,
+        seconds=max((record.started + record.seconds for record in records), default=0.0) - started,
     )

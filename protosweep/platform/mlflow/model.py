@@ -1,5 +1,6 @@
-"""A confirmed winner as an MLflow model. It is saved as code and safetensors, with no pickle."""
+"""The chosen configuration as an MLflow model. It is saved as code and safetensors, with no pickle."""
 
+import importlib.metadata
 import shutil
 import tempfile
 import warnings
@@ -11,11 +12,16 @@ import mlflow.pyfunc
 from protosweep.errors import InputError
 from protosweep.store import Store
 from protosweep.store.sweep_record import Run, SweepRecord
-from protosweep.system.environment import versions
 from protosweep.trainables.core.saved import Query, Saved, copy_model
 from protosweep.trainables.core.workspace import Workspace
 from protosweep.trainables.user.imports import own_sources, source_root
 
+# The model carries protosweep's own code. These are what that code imports when it predicts.
+REQUIREMENTS = (
+    "filelock httpx huggingface-hub jinja2 matplotlib numpy open-clip-torch openpyxl pillow platformdirs pot protobuf "
+    "psutil pydantic pyyaml rich safetensors scikit-learn scipy sentencepiece threadpoolctl torch torchvision "
+    "transformers"
+)
 ENTRY_POINT = """import mlflow
 
 from protosweep.platform.mlflow.model import Predictor
@@ -34,6 +40,11 @@ class Predictor(mlflow.pyfunc.PythonModel):
 
     def predict(self, context: Any, model_input: list[str], params: Any = None):  # type: ignore[no-untyped-def]
         return self.saved.predict([Path(path).resolve() for path in model_input], Query(), self.workspace)
+
+
+def _pinned(package: str) -> str:
+    """Without a suffix such as +cpu, which PyPI does not have."""
+    return f"{package}=={importlib.metadata.version(package).partition('+')[0]}"
 
 
 def save_model(sweep: SweepRecord, run: Run, target: Path) -> bool:
@@ -59,8 +70,7 @@ def save_model(sweep: SweepRecord, run: Run, target: Path) -> bool:
             python_model=str(scratch / "entry.py"),
             artifacts={"run": str(scratch / "run")},
             model_config=dict.fromkeys(saved.movable, ""),
-            pip_requirements=[
-                f"{package}=={versions()[package]}" for package in ("torch", "transformers", "open-clip-torch")
-            ],
+            code_paths=[str(Path(__file__).parents[2])],
+            pip_requirements=[_pinned(package) for package in REQUIREMENTS.split()],
         )
     return True

@@ -1,10 +1,19 @@
 """What the mirror asks of an MLflow store. Times are milliseconds since 1970, as MLflow has them."""
 
+import functools
+import re
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its view for chat traces
+
+
+@functools.lru_cache(4096)
+def name_for(key: str) -> str:
+    """MLflow refuses characters such as @, and names that would not be plain relative paths."""
+    parts = re.sub(r"[^\w\-. /]", "_", key.replace("@", "_at_")).split("/")
+    return "/".join(part if part.strip(".") and not part.startswith("..") else f"_{part}" for part in parts)[:240]
 
 
 class Point(NamedTuple):
@@ -33,6 +42,11 @@ class Tracker(Protocol):
     def set_status(self, run_id: str, status: str, ended: int) -> None: ...
 
     def delete_run(self, run_id: str) -> None: ...
+
+    def add_model(self, run_id: str, folder: Path, name: str) -> None:
+        """Lists a saved model in the experiment's Models tab, as this run's."""
+
+    def delete_models(self, run_id: str) -> None: ...
 
     def attach(self, run_id: str, folder: Path, name: str) -> None: ...
 

@@ -2,8 +2,11 @@
 
 from protosweep.errors import InputError
 from protosweep.platform.mlflow.database import follow_the_home, transaction
+from protosweep.platform.mlflow.mirror import tracker_for
 from protosweep.platform.mlflow.places import SERVED, is_in_the_home, tracking_uri, without_secrets
+from protosweep.platform.mlflow.view import runs_page
 from protosweep.store import Store
+from protosweep.store.sweep_record import SweepRecord
 
 
 def ui_arguments(store: Store, port: int) -> list[str]:
@@ -17,3 +20,8 @@ def ui_arguments(store: Store, port: int) -> list[str]:
     artifacts = (store.home / "mlartifacts").as_uri()
     places = ["--backend-store-uri", uri, "--default-artifact-root", artifacts, "--no-serve-artifacts"]
     return ["-m", "mlflow", "server", *places, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+
+
+def runs_link(sweep: SweepRecord, port: int) -> str:
+    """The address of a sweep's table of runs."""
+    return f"http://127.0.0.1:{port}/{runs_page(tracker_for(sweep).experiment)}"
