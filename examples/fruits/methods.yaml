@@ -6,8 +6,8 @@ params:
   backbone: hf:google/siglip-base-patch16-224
   llm: transformers:HuggingFaceTB/SmolLM2-135M-Instruct
   style: sample
-  epochs: 2
-  batch_size: 32
+  epochs: 1
+  batch_size: 16
   lr: 5e-4
   keep: last
 compare:

@@ -1,4 +1,4 @@
-# Each model is searched on each data set with the same budget, and the winners meet on fresh seeds.
+# Each model is searched on each data set with the same budget, and the choices meet on fresh seeds.
 name: tuned
 compare:
   arms:
