@@ -60,8 +60,8 @@ def _next_step(results: SweepResults, is_running: bool) -> str:
         )
     if failed := [run for run in results.all_runs if run.state == "failed"]:
         return (
-            f"{counted(len(failed), 'run')} failed. See why with `protosweep logs {failed[0].id[:10]}`, fix the cause, and "
-            f"then use `protosweep retry {name}`."
+            f"{counted(len(failed), 'run')} failed. See why with `protosweep logs {failed[0].id[:10]}`, "
+            f"fix the cause, and then use `protosweep retry {name}`."
         )
     if not results.finished:
         return "The sweep stopped before its end. Run the same command again, and it goes on from here."
