@@ -33,11 +33,17 @@ LONGEST_FIRST = [
     "test_cluster",
     "test_faults",
     "test_gpu_nodes",
+    "test_contract",
     "test_encoding",
     "test_sweeps",
-    "test_contract",
-    "test_devices",
     "test_training",
+    "test_docs",
+    "test_browser",
+    "test_own_functions",
+    "test_studies",
+    "test_selftest",
+    "test_devices",
+    "test_language",
 ]
 
 
@@ -92,11 +98,22 @@ def ray_home(private_ray, mirrored):
 def in_process(monkeypatch, request):
     """Sweeps run in this process, with no Ray. MLflow hears of them only from `sync`.
 
-    In quick tests a figure is painted and not rendered, which would take most of their time.
+    Unless a test is marked `renders`, a figure is painted and not rendered, which would take most of its time.
     """
     support.sweep_in_process(monkeypatch)
-    if not request.node.get_closest_marker("slow"):
+    if not request.node.get_closest_marker("renders"):
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _figure, out, **_: out.write(b"<svg/>"))
+
+
+@pytest.fixture
+def one_thread():
+    """With tiny models, a second thread costs more than it saves."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="session")

@@ -109,7 +109,7 @@ def test_the_page_alone_gives_every_file(browser, lab, tmp_path):
         browser.find_element(By.LINK_TEXT, text).click()
         saved, content = tmp_path / Path(original).name, (report / original).read_bytes()
         support.wait_until(lambda saved=saved, content=content: saved.exists() and saved.read_bytes() == content, 30)
-    assert content.startswith(b"%PDF")
+    assert content.startswith(b"%PDF") and b"/Type3" not in content
     assert len(browser.find_elements(By.LINK_TEXT, "PDF")) == len(list(report.glob("figures/*.svg"))) > 1
 
 

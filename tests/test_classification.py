@@ -142,11 +142,11 @@ def test_test_time_tuning_starts_from_clip_lowers_its_loss_and_resets(spec, stor
     start, encode = model.prompter
     assert len(start) == 4
     context = start.detach().clone().requires_grad_()
-    first = first[model.chosen_views(model.logits(first))]
-    before = model.loss(first, encode(context))
+    chosen = first[model.chosen_views(model.logits(first))]
+    before = model.loss(chosen, encode(context))
     before.backward()
     torch.optim.AdamW([context], 1e-4).step()
-    assert model.loss(first, encode(context)) < before
+    assert model.loss(chosen, encode(context)) < before
     model.combine_views(second)
     torch.testing.assert_close(model.combine_views(first), model.scale * first[0] @ encode(context).T)
 
@@ -162,7 +162,7 @@ def test_an_explanation_adds_up_to_the_score(spec, photos):
     assert len(concepts) == 4 and all(row["weight"] < 0.125 for row in guess["trimmed"])
 
 
-def test_generation_and_a_search_on_a_carved_split(spec, llm, ray_home):
+def test_generation_and_a_search_on_a_carved_split(spec, llm, store, in_process):
     spec["params"] = spec["params"] | {"concepts": None, "llm": "openai:mock", "atoms": 8, "similarity": 0.9}
     space = {
         "outlier_threshold": {"low": 1, "high": 4},
@@ -180,7 +180,6 @@ def test_generation_and_a_search_on_a_carved_split(spec, llm, ray_home):
             "confirm": {"seeds": [1, 2], "baseline": {"method": "clip"}},
         },
         "aggregate=symmetric",
-        support.ONE_WORKER,
     )
     assert result.finished and result.table.rows[0].test.image_interval
     assert "a fifth of the test images were set aside" in " ".join(result.table.notes)
@@ -189,7 +188,7 @@ def test_generation_and_a_search_on_a_carved_split(spec, llm, ray_home):
         or "confuses 'frog' with: red fox, jay" in text
         for call in llm.calls
     )
-    model = build(spec, ray_home, "negatives=1")
+    model = build(spec, store, "negatives=1")
     for atoms in model.inputs.texts(0):
         features = model.encoder.texts(atoms)
         assert len(atoms) == 8 and (features @ features.T).triu(1).max() <= 0.9

@@ -35,7 +35,7 @@ ON_CACHED_FEATURES = {"clip", "lgpro with heads"} | {
     f"{name} on classes" for name in ("clip", "clip-ensemble", "cupl", "linear-probe", "tip-adapter")
 }
 
-pytestmark = pytest.mark.filterwarnings("ignore:CUDA initialization")
+pytestmark = [pytest.mark.filterwarnings("ignore:CUDA initialization"), pytest.mark.usefixtures("one_thread")]
 
 
 @pytest.fixture(scope="module")

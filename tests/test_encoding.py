@@ -136,7 +136,7 @@ def test_a_node_that_is_killed_while_it_encodes_costs_only_its_own_shard(backbon
         data = support.class_folders(tmp_path / "photos", 20)
         params = {"data": str(data), "backbone": backbones["open_clip"], "views": 4, "confident": 0.5}
         spec = {"name": "views", "method": "noted:Noted", "params": params, "resources": {"gpu": 0}}
-        support.write_spec(spec | {"compare": {"only": {}, "seeds": [0]}}, sweep.folder / "spec.yaml")
+        support.write_spec(spec | {"compare": {"arms": {"noted": {}}, "seeds": [0]}}, sweep.folder / "spec.yaml")
         support.write(sweep.folder / "noted.py", SLOW_VIEWS)
         hold = support.write(sweep.folder / "hold", "")
         sweep.start().until_step(6)

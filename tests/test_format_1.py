@@ -63,7 +63,8 @@ def test_a_method_gives_the_id_and_the_numbers_that_it_gave(name, unpacked, expe
 
 def test_a_finished_sweep_trains_nothing_and_asks_no_llm(lab, home, llm):
     with open(home / "sweeps/shapes/report/sigma.csv") as file:
-        then = [(row["method"], float(row["mean"]), json.loads(row["run_ids"])) for row in csv.DictReader(file)]
+        rows = list(csv.DictReader(file))
+    then = [(row["method"].replace("winner", "tuned"), float(row["mean"]), json.loads(row["run_ids"])) for row in rows]
     result = protosweep.sweep(stored_spec("shapes"))
     assert (result.trained, llm.calls, result.finished) == (0, [], True)
     assert [(row.cell.method, row.summary.mean, row.cell.run_ids) for row in result.table.rows] == then

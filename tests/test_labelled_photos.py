@@ -144,8 +144,8 @@ def test_tuned_few_shot_arms_report_their_mistakes_and_keep_photos_out_of_bundle
     with open(result.report.with_name("predictions.csv"), encoding="utf-8-sig") as file:
         rows = [row for row in csv.DictReader(file) if row["arm"] == "coop"]
     assert all(Path(spec["params"]["data"], row["image"]).parent.name == row["truth"] for row in rows)
-    (cell,) = (row.cell for row in result.table.rows if row.cell.method == "coop")
-    assert 100 * np.mean([row["truth"] == row["predicted"] for row in rows]) == pytest.approx(cell.summary.mean)
+    (summary,) = (row.summary for row in result.table.rows if row.cell.method == "coop")
+    assert 100 * np.mean([row["truth"] == row["predicted"] for row in rows]) == pytest.approx(summary.mean)
     protosweep.export(spec["name"], "bundle.zip")
     with zipfile.ZipFile("bundle.zip") as bundle:
         contents = [bundle.read(name) for name in bundle.namelist()]

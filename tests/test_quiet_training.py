@@ -1,5 +1,7 @@
 """The schedule, the average of the weights, and which epoch is kept."""
 
+import shutil
+
 import pytest
 import torch
 
@@ -69,8 +71,10 @@ def test_a_quiet_run_resumes_exactly(kind, store, request):
     assert resumed.history != protosweep.run(spec).history
 
 
-def test_a_quiet_run_on_a_gpu_keeps_its_average_there(tiny):
+def test_a_quiet_run_on_a_gpu_keeps_its_average_there(tiny, home):
     expected = protosweep.run(tiny, *QUIET, "precision=fp32", home="cpu").history
+    # A GPU encodes images in batches and a CPU one at a time, which rounds differently. So both get the same features.
+    shutil.copytree("cpu/cache", home / "cache")
     with pretend_cuda():
         assert protosweep.run(tiny, *QUIET, "precision=fp32").history == [pytest.approx(row) for row in expected]
 

@@ -74,7 +74,8 @@ def rows_in(path):
         found = set()
         for (table,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
             for row in map(dict, database.execute(f"SELECT * FROM {table}")):
-                if row.get("experiment_id") == 0:
+                # The hash of a description covers a run's id.
+                if row.get("experiment_id") == 0 or row.get("key") == "protosweep.description":
                     continue
                 text = repr({key: value is None if "time" in key else value for key, value in row.items()})
                 for run_id, name in names.items():

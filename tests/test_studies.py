@@ -31,6 +31,7 @@ EXPECTED_TEXT = {
     "lgpro-stability": ["llama-3-8b | gpt-4o", "mistral-7b | itself, other seeds", "Quoted from Table 14"],
     "cgbc-main": ["p, images", "view-50 | quoted"],
 }
+RENDERED = ["lgpro-main", "lgpro-gamma", "lgpro-variance", "cgbc-main"]
 
 
 def has_wordnet():
@@ -46,8 +47,10 @@ def shared_home(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", studies())
-def test_a_study_runs(name, shared_home, shapes, photos, backbones, llm, tmp_path, in_process):
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.renders] if name in RENDERED else []) for name in studies()]
+)
+def test_a_study_runs(name, shared_home, shapes, photos, backbones, llm, tmp_path, in_process, one_thread):
     overrides = [f"backbone={backbones['open_clip']}", "llm=openai:mock"]
     if name.startswith("cgbc"):
         overrides += [
@@ -76,6 +79,7 @@ def test_a_study_runs(name, shared_home, shapes, photos, backbones, llm, tmp_pat
         ]
     if name == "lgpro-main":
         overrides += ["compare.arms.gipcol.hidden=8", "compare.arms.plid.m=2", "compare.arms.plid.views=2"]
+        overrides.append("compare.arms.cams.blocks=2")
     if name == "lgpro-text-sources" and not has_wordnet():
         overrides.append("compare.arms.wordnet=null")
     result = protosweep.sweep(name, *overrides, home=shared_home)
@@ -101,7 +105,7 @@ def test_plan_exits_0_for_what_can_be_fetched_and_2_for_a_wrong_path():
 def test_published_tables_fit_their_studies():
     for name, table in published_tables().items():
         arms = load_spec(name).compare.arms
-        assert all(arm in arms for claim in table["claims"] for arm in claim[1:3])
+        assert all(arm in arms for claim in table.get("claims", []) for arm in claim[1:3])
         assert all(len(row) == len(table["metrics"]) for rows in table["figures"].values() for row in rows.values())
 
 

@@ -67,7 +67,7 @@ def test_search_never_sees_a_test_metric_even_when_the_store_has_one(spec, home)
     result = protosweep.sweep(spec)
     assert result.trained == 8
     seen = [json.dumps(protosweep.status()), repr([run.data.metrics for run in support.mlflow_runs(home, "toy")[1]])]
-    seen += [path.read_text() for path in (home / "sweeps/toy").rglob("*") if path.is_file()]
+    seen += [path.read_text(errors="replace") for path in (home / "sweeps/toy").rglob("*") if path.is_file()]
     assert not [text for text in seen if "test/score" in text]
 
 

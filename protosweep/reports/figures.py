@@ -24,7 +24,6 @@ STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.prop_cycle": f"cycler(color={COLOURS})",
     "svg.hashsalt": "protosweep",
-    "pdf.fonttype": 42,  # many conferences refuse the default, Type 3
     "legend.frameon": False,
 }
 
@@ -32,6 +31,8 @@ STYLE: dict[Any, Any] = {
 def draw(name: str, caption: str, paint: Callable[[Axes], object], height: float = 2.7) -> Figure:
     import matplotlib  # only now, as it takes most of a second
     from matplotlib.figure import Figure as Canvas
+    from matplotlib.patheffects import Normal
+    from matplotlib.text import Text
 
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):  # glyphs that the font lacks
         canvas = Canvas(figsize=(4.6, height), layout="constrained")
@@ -39,6 +40,9 @@ def draw(name: str, caption: str, paint: Callable[[Axes], object], height: float
         svg, pdf = io.BytesIO(), io.BytesIO()
         canvas.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
         canvas.set_layout_engine("none")  # the layout is the slow part, and it is done
+        # Letters become outlines. Conferences refuse matplotlib's Type 3 fonts, and its others are slow to embed.
+        for text in canvas.findobj(Text):
+            text.set_path_effects([Normal()])
         canvas.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return Figure(name, caption, svg.getvalue().decode(), pdf.getvalue())
 

@@ -9,7 +9,7 @@ from protosweep.reports import notes
 from protosweep.reports.results import SweepResults
 from protosweep.reports.sigma import OVERALL, SigmaTable
 
-DATA_KEYS = ("data", "dataset", "test_data")
+DATA_KEYS = ("data", "dataset")
 
 
 @dataclass

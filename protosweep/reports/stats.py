@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy  # its parts load when they are first used, and `stats` takes a second
 
 LEVEL = 0.05
 POWER = 0.8
@@ -30,6 +29,8 @@ class Summary:
 
 
 def summarise(values: Sequence[float]) -> Summary:
+    import scipy.special
+
     n, mean = len(values), statistics.mean(values)
     if n == 1:
         return Summary(n, mean, None, None)
@@ -58,6 +59,8 @@ class Difference:
     freedom: float | None = None
 
     def interval_at(self, level: float) -> Interval | None:
+        import scipy.special
+
         if self.interval is None or self.freedom is None:
             return self.interval
         wider = scipy.special.stdtrit(self.freedom, 1 - level / 2) / scipy.special.stdtrit(self.freedom, 1 - LEVEL / 2)
@@ -89,6 +92,8 @@ def plain_difference(arm: Mapping[Any, float], baseline: Mapping[Any, float]) ->
 
 def difference(arm: Mapping[Any, float], baseline: Mapping[Any, float]) -> Difference:
     """Values by seed. A paired t test when the seeds are the same, else Welch's."""
+    import scipy.stats
+
     found = plain_difference(arm, baseline)
     if found.exact and found.delta_sigma == 0:  # the seeds vary, and the arms agree on each
         return replace(found, t=0.0, p=1.0, interval=(0.0, 0.0))
@@ -111,7 +116,10 @@ def difference(arm: Mapping[Any, float], baseline: Mapping[Any, float]) -> Diffe
 def seeds_needed(effect: float, paired: bool) -> int | None:
     """Seeds an arm for 80% power, where `effect` is the difference over the sd of one pair's difference."""
 
+    import scipy.stats
+
     def enough(n: int) -> bool:
+
         freedom = (n - 1) * (1 if paired else 2)
         critical, shift = scipy.stats.t.isf(LEVEL / 2, freedom), effect * math.sqrt(n)
         return bool(
@@ -132,6 +140,8 @@ def holm(p_values: Mapping[Any, float]) -> dict[Hashable, float]:
 
 def paired_bootstrap(arm: np.ndarray, baseline: np.ndarray, resamples: int = 9999) -> tuple[Interval, float]:
     """An interval and a two-sided p for the mean difference of per-image scores."""
+    import scipy.stats
+
     differences = arm - baseline
     if np.ptp(differences) == 0:
         return (float(differences[0]),) * 2, 1.0 if differences[0] == 0 else min(2 * 0.5 ** len(arm), 1.0)
@@ -152,6 +162,8 @@ def residual_variance(table: np.ndarray) -> tuple[float, int]:
 
 def least_clear_gap(scores: Sequence[Sequence[float]]) -> float:
     """How far apart two configurations' means must be to tell them apart. `scores` are [configuration, seed]."""
+    import scipy.special
+
     variance, freedom = residual_variance(np.array(scores))
     if not freedom:
         return 0.0
@@ -178,10 +190,14 @@ def expected_best(values: Sequence[float], n: int) -> float:
 
 def expected_luck(n: int) -> float:
     """How many sd too good the best of n equal configurations looks."""
+    import scipy.stats
+
     z = np.linspace(-8, 8, 4001)
     return float(np.trapezoid(z * n * scipy.stats.norm.pdf(z) * scipy.stats.norm.cdf(z) ** (n - 1), z))
 
 
 def sd_interval(sd: float, n: int) -> Interval:
+    import scipy.stats
+
     high, low = scipy.stats.chi2.ppf([1 - LEVEL / 2, LEVEL / 2], n - 1)
     return sd * math.sqrt((n - 1) / high), sd * math.sqrt((n - 1) / low)

@@ -1,5 +1,6 @@
 """Explain each term where a report first uses it."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 
@@ -73,7 +74,7 @@ class Glossary:
     def explained(self, parts: list[Part]) -> Iterator[Part]:
         """Figures stand side by side, so their terms wait for the last of them."""
         held: list[Term] = []
-        for part, following in zip(parts, [*parts[1:], None], strict=True):
+        for part, following in itertools.zip_longest(parts, parts[1:]):
             yield part
             held += self.new_in(_text_of(part))
             if not (isinstance(part, Figure) and isinstance(following, Figure)):
