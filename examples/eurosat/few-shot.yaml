@@ -14,6 +14,11 @@ compare:
     cgbc: {arity: 1, space: default}
     linear-probe: {method: linear-probe, space: default}
     tip-adapter: {method: tip-adapter, space: default}
-    # Fewer and larger steps than the authors', so that a CPU can do it.
-    coop: {method: coop, context: a satellite photo of, epochs: 20, batch_size: 40, space: default}
+    # 20 steps, so that a CPU can do it. With so few, the default rates barely lower the training loss.
+    coop:
+      method: coop
+      context: a satellite photo of
+      epochs: 20
+      batch_size: 40
+      space: {lr: {low: 0.02, high: 5, log: true}}
 search: {trials: 6, seeds: 1, sampler: random}

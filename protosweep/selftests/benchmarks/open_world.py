@@ -1,7 +1,7 @@
 """Open-world evaluation at C-GQA's size: a model's, with text encoding, and `score` on a file.
 
 The plain evaluator holds the whole score matrix, so it gets only a corner of the problem. `--method` names any
-compositional method. With `--minutes`, scoring stops after that long, and says how far it came: each block of pairs
+compositional method. With `--minutes`, each pass stops after that long, and says how far it came: each block of pairs
 takes the memory and time of the one before.
 """
 
@@ -23,6 +23,7 @@ from protosweep.selftests.benchmarks.common import SCRATCH, SHAPES, arguments, d
 from protosweep.trainables.compositional.evaluation import Candidates, both_worlds
 from protosweep.trainables.compositional.gipcol import NO_NODE, GIPCOLModel
 from protosweep.trainables.compositional.model import Model, Reader
+from protosweep.trainables.compositional.plid.model import PAIRS_AT_ONCE, PLIDModel
 from protosweep.trainables.compositional.scorer import Scorer
 from protosweep.trainables.core.registry import METHODS, imported
 
@@ -68,7 +69,7 @@ def measure_file(seen: np.ndarray, truth: np.ndarray, draw: np.random.Generator)
 
 
 class TimedScorer(Scorer):
-    """Ends a pass over the open world early, once its time is up."""
+    """Ends each pass over the pairs early, once its time is up."""
 
     def __init__(self, model: Model, read: Reader, images: int, minutes: float) -> None:
         super().__init__(model, read, images)
@@ -79,8 +80,8 @@ class TimedScorer(Scorer):
         for block, scores in super().blocks(pairs, among):
             yield block, scores
             done, took = done + len(block), time.perf_counter() - started
-            if self.allowed and took > self.allowed and len(pairs) == ATTRS * OBJS > done:
-                print(f"stopped after {done / len(pairs):.0%}; all would take {took * len(pairs) / done:.0f} s")
+            if self.allowed and took > self.allowed and done < len(pairs):
+                print(f"stopped after {done} of {len(pairs)} pairs; all would take {took * len(pairs) / done:.0f} s")
                 return
 
 
@@ -93,6 +94,9 @@ def random_model(method: str, backbone: str, tuning: str, groups: np.ndarray) ->
     model = code.new_model(code.Settings(data="", backbone=backbone, **params), workspace(), *words)
     if isinstance(model, GIPCOLModel):
         model.link(torch.from_numpy(np.where(groups < 2, 1, NO_NODE).reshape(ATTRS, OBJS)))
+    if isinstance(model, PLIDModel):  # noise stands for the cached features of its millions of sentences
+        noise = torch.randn(PAIRS_AT_ONCE, model.settings.m, model.image_sizes().dim, device=model.device)
+        model.sentence_features = lambda pairs: noise[: len(pairs)].clone()  # type: ignore[method-assign]
     return model
 
 
