@@ -31,6 +31,9 @@ REPOSITORY = Path(__file__).parents[1]
 SIGLIP = "google/siglip-base-patch16-224"
 SIGLIP2 = "google/siglip2-base-patch16-224"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# For tests that any small model of the kind can serve. A mirror of the hub may hold only one of each.
+ANY_SIGLIP = (SIGLIP, SIGLIP2)
+ANY_SMOLLM = (SMOLLM, "HuggingFaceTB/SmolLM2-360M-Instruct")
 ONE_WORKER = f"resources.cpu={usable_cores()}"  # each worker takes seconds to import torch
 COMMAND = [sys.executable, "-m", "protosweep"]
 
@@ -43,11 +46,15 @@ def outside_file(name):
     return path
 
 
-def real_model(name):
-    try:
-        return model_folder(name)
-    except InputError as error:
-        pytest.skip(str(error))
+def real_model(*names):
+    """The folder of the first of these models that can be had."""
+    reasons = []
+    for name in names:
+        try:
+            return model_folder(name)
+        except InputError as error:
+            reasons.append(str(error))
+    pytest.skip("; ".join(reasons))
 
 
 def build(spec, store, *overrides, seed=0):

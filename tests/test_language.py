@@ -177,7 +177,7 @@ def test_shuffled_text_leaves_no_primitive_with_its_own():
 
 @pytest.mark.slow
 def test_transformers_batches_give_each_request_the_text_that_it_gets_alone(store):
-    engine = EngineChoice("transformers", str(support.real_model(support.SMOLLM))).start(store)
+    engine = EngineChoice("transformers", str(support.real_model(*support.ANY_SMOLLM))).start(store)
     requests = [
         Request(f"How does {name} look?", f"A photo of {name} with", 0.8, seed, 16, True)
         for seed, name in enumerate(["a very old boot", "fur", "fur"])

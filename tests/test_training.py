@@ -73,7 +73,7 @@ def test_full_tuning_learns_with_real_siglip(store):
     support.coloured_set(1)
     params = {
         "data": "data",
-        "backbone": f"hf:{support.real_model(support.SIGLIP)}",
+        "backbone": f"hf:{support.real_model(*support.ANY_SIGLIP)}",
         "text_source": "template",
         "augment": False,
     }

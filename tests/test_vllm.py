@@ -122,7 +122,8 @@ def test_real_vllm_in_a_pool_of_two(store, monkeypatch):
         }.items():
             monkeypatch.setenv(f"VLLM_{name}", value)
     options = {"dtype": "float32", "enforce_eager": True, "max_model_len": 256}
-    job = job_for(["boot", "sandal", "clog", "slipper"], 3, f"vllm:{support.real_model(support.SMOLLM)}", per_reply=1)
+    llm = f"vllm:{support.real_model(*support.ANY_SMOLLM)}"
+    job = job_for(["boot", "sandal", "clog", "slipper"], 3, llm, per_reply=1)
     with closing(Cluster(store)) as cluster:
         describe([job], Describe(workers=2, batch=1, gpu=0.5 * on_gpu, options=options), cluster)
     assert [len(lines) for lines in job.lines(store)] == [3] * 4
