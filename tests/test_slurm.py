@@ -113,10 +113,10 @@ class Job:
         assert condition(), self.log.read_text()
 
     def go_on_at_once(self):
-        """Slurm holds a requeued job for two minutes."""
+        """Slurm holds a requeued job for two minutes. A node refuses one that returns in the second when it left."""
         self.until(lambda: self.slurm.field(self.id, "JobState") == "PENDING")
         assert not self.processes()
-        self.slurm.run("scontrol", "update", f"jobid={self.id}", "starttime=now", "timelimit=60")
+        self.slurm.run("scontrol", "update", f"jobid={self.id}", "starttime=now+2", "timelimit=60")
 
     def processes(self):
         return servers.marked(fault_campaign.TAG, str(self.sweep.folder))
