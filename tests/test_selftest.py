@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,8 @@ import torch
 
 import protosweep
 from protosweep.selftests import checks, report
+from protosweep.selftests.benchmarks import open_world
+from protosweep.trainables.core.registry import METHODS
 from tests import support
 
 
@@ -61,3 +64,13 @@ def test_every_check_and_benchmark_is_a_step():
 
 def test_the_sweep_check(samples, private_ray):
     assert checks.sweep(samples).startswith("4 runs on ")
+
+
+@pytest.mark.parametrize("method", [name for name, kind, _ in METHODS if kind == "compositional"])
+def test_the_open_world_benchmark_can_score_with_every_method(method, backbones, monkeypatch, capsys):
+    for name, size in {"ATTRS": 5, "OBJS": 6, "SEEN_PAIRS": 12}.items():
+        monkeypatch.setattr(open_world, name, size)
+    options = f"--method {method} --images 8 --parts model --backbone".split()
+    monkeypatch.setattr("sys.argv", ["open_world", *options, backbones["open_clip"]])
+    open_world.main()
+    assert re.search(rf"{method}, 8 x 30: .* GB of private host memory", capsys.readouterr().out)

@@ -88,6 +88,7 @@ class TimedScorer(Scorer):
 def random_model(method: str, backbone: str, tuning: str, groups: np.ndarray) -> Model:
     code = next(imported(code) for name, kind, code in METHODS if (name, kind) == (method, "compositional"))
     wanted: dict[str, Any] = {"tuning": tuning, "defaults_of": "cgqa", "open_world": True, "m": 4}
+    wanted["blocks"] = 2  # all that the tiny model has; they read images, and take no part in scoring
     params = {key: value for key, value in wanted.items() if key in code.Settings.model_fields}
     torch.manual_seed(0)
     words = [f"a{n}" for n in range(ATTRS)], [f"o{n}" for n in range(OBJS)]

@@ -113,11 +113,15 @@ class TroikaModel(PromptModel, ThreePathModel):
 
     def path_logits(self, features: Tensor, text: Tensor, tokens: Tensor, norms: int) -> Tensor:
         """Images do not interact, so in evaluation a few go at a time."""
-        size = len(features)
-        if not torch.is_grad_enabled():
-            size = min(max(ROWS_AT_ONCE[self.device] // len(text), 1), self.images_at_once)
-        parts = zip(features.split(size), tokens.split(size), strict=True)
-        return torch.cat([self._logits(own, text, own_tokens, norms) for own, own_tokens in parts])
+        if torch.is_grad_enabled():
+            return self._logits(features, text, tokens, norms)
+        size = min(max(ROWS_AT_ONCE[self.device] // len(text), 1), self.images_at_once)
+        # A list of small results, made between large temporaries, would fragment the heap by a gigabyte.
+        logits = features.new_empty(len(features), len(text))
+        for start in range(0, len(features), size):
+            rows = slice(start, start + size)
+            logits[rows] = self._logits(features[rows], text, tokens[rows], norms)
+        return logits
 
     def pair_scores(self, image: TroikaImage, text: Paths) -> Tensor:
         return self.path_logits(image.pair, text.pair, image.tokens, 1)
