@@ -59,7 +59,7 @@ def open_report(browser, lab, name, size=LAPTOP):
     browser.get((lab.sweep_folder(name) / "report/report.html").as_uri())
 
 
-@pytest.mark.parametrize("size", [PHONE, (800, 600), LAPTOP, A4], ids=lambda size: size[0])
+@pytest.mark.parametrize("size", [PHONE, (800, 600), (1000, 700), LAPTOP, A4], ids=lambda size: size[0])
 @pytest.mark.parametrize("name", SWEEPS)
 def test_nothing_is_cut_off(browser, lab, name, size):
     open_report(browser, lab, name, size)
