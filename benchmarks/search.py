@@ -34,9 +34,9 @@ def plain_optuna(sampler, table):
 
 SEARCHES = {
     DEFAULT: lambda table: default_search(table, BUDGETS),
-    "protosweep, 8 workers": lambda table: default_search(table, BUDGETS[:2], workers=8),
+    "protosweep, 8 workers": lambda table: default_search(table, BUDGETS, workers=8),
     BEFORE: lambda table: search_of_format_1(table, BUDGETS),
-    "TPE with racing, 8 workers": lambda table: search_of_format_1(table, BUDGETS[:2], workers=8),
+    "TPE with racing, 8 workers": lambda table: search_of_format_1(table, BUDGETS, workers=8),
     "Optuna's TPE": lambda table: plain_optuna(optuna.samplers.TPESampler(seed=table.repeat), table),
     "Optuna's GPSampler": lambda table: plain_optuna(optuna.samplers.GPSampler(seed=table.repeat), table),
 }

@@ -125,6 +125,15 @@ def test_the_default_sampler_finds_a_peak_beside_a_region_that_fails():
     assert all(("k" in trial.values) == (trial.values["kind"] == "b") for trial in search.trials.values())
 
 
+@pytest.mark.parametrize(("workers", "results"), [(1, 6), (3, 4), (8, 2)])
+def test_the_model_proposes_once_six_are_drawn_and_two_have_a_result(workers, results, monkeypatch):
+    search, known = new_search(LINE, trials=10, seeds=1), []
+    evidence = search._evidence
+    monkeypatch.setattr(search, "_evidence", lambda: known.append(len(evidence().known)) or evidence())
+    drive(search, lambda values, seed: values["x"], workers)
+    assert known[0] == results
+
+
 def test_a_range_of_a_trillion_steps_is_searched_on_its_steps():
     space = {"tokens": Range(low=5, high=1e13, step=10)}
     search, _ = searched(space, lambda values, seed: -abs(values["tokens"] - 3e12), trials=8, seeds=1)

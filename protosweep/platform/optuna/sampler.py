@@ -17,6 +17,7 @@ from protosweep.system.files import derive_seed
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 SAMPLER_TRIES, RANDOM_TRIES = 5, 200
 FIRST_AT_RANDOM = 6
+FEWEST_RESULTS = 2  # a Gaussian process learns nothing from fewer
 MAX_STEPS = 1000  # GPSampler lists every step of a range, so it gets a finer one as continuous
 MAX_PENDING = 16  # GPSampler's time grows with the runs that are under way
 
@@ -65,7 +66,9 @@ class OptunaSampler:
     def propose(
         self, number: int, is_new: Callable[[Values], bool], fixed: Values, evidence: Callable[[], Evidence | None]
     ) -> Values | None:
-        has_enough = len(self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])) >= FIRST_AT_RANDOM
+        # Those under way count as drawn, or many workers would spend most of a small budget at random.
+        ended = len(self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE]))
+        has_enough = ended >= FEWEST_RESULTS and ended + len(self.open) >= FIRST_AT_RANDOM
         if self.kind == "auto" and has_enough and len(self.open) <= MAX_PENDING and not fixed and (found := evidence()):
             values = self._from_the_gaussian_process(found)
             if is_new(values):
