@@ -56,6 +56,17 @@ def legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
     axes.legend(handles, [_short(label) for label in labels], fontsize=7, loc="center left", bbox_to_anchor=(1, 0.5))
 
 
+def _use_a_log_scale(axes: Axes, places: np.ndarray) -> None:
+    """With plain numbers on the x axis. Matplotlib's own are formulas, which `STYLE` leaves as their source."""
+    from matplotlib.ticker import LogLocator
+
+    axes.set_xscale("log")
+    is_narrow = places.max() < 30 * places.min()
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)) if is_narrow else LogLocator(numticks=6))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter("")
+
+
 def seed_dots(axes: Axes, rows: Sequence[Row]) -> None:
     for place, row in enumerate(rows):
         values = list(row.cell.values.values())
@@ -153,7 +164,7 @@ def scores_by_setting(
         axes.set_xticks(range(len(listed)), [_short(str(value)) for value in listed], rotation=45 * (len(listed) > 7))
         axes.set_xlim(-0.5, len(listed) - 0.5)
     elif log:
-        axes.set_xscale("log")
+        _use_a_log_scale(axes, places)
     scores = sign * np.array([one.score for one in tried])
     edge = np.quantile(scores, 0.25) - 3 * (scores.max() - np.quantile(scores, 0.25))
     is_off = (scores < edge) & (edge < scores.max())
@@ -186,7 +197,7 @@ def score_and_cost(
     }
     drawn = {name: axes.scatter(*places[own].T, **look) for name, (own, look) in looks.items() if own.any()}
     if 0 < 100 * places[:, 0].min() < places[:, 0].max():
-        axes.set_xscale("log")
+        _use_a_log_scale(axes, places[:, 0])
     axes.set(xlabel=x, ylabel=y)
     legend(axes, list(drawn.values()), list(drawn))
 

@@ -159,16 +159,21 @@ def for_a_paper(results: SweepRuns) -> Iterator[str]:
         yield f"Each search had a budget of {counted(spec.search.runs, 'run')}."
     if spec.buys_seeds:
         yield "A Gaussian process decided which got further seeds, and its best estimate was chosen."
-    for metric, limit in spec.tested.choose.items() if spec.tested else ():
-        ends = {"at least": limit.min, "at most": limit.max}
-        bounds = " and ".join(f"{words} {end:g}" for words, end in ends.items() if end is not None)
-        yield f"The choice was limited to configurations whose {metric} is {bounds}."
+    yield from _limits(results)
     if not results.final:
         yield "The figures are the search's own validation scores, so the best is flattered by selection."
         return
     yield "The chosen settings were then trained again on seeds that the search had not used."
     if untuned := dict.fromkeys(one.arm for one in results.final if one.arm not in told):
         yield f"{_not_tuned(untuned)}."
+
+
+def _limits(results: SweepRuns) -> Iterator[str]:
+    tested = results.sweep.spec.tested
+    for metric, limit in tested.choose.items() if tested else ():
+        ends = {"at least": limit.min, "at most": limit.max}
+        bounds = " and ".join(f"{words} {end:g}" for words, end in ends.items() if end is not None)
+        yield f"The choice was limited to configurations whose {metric} is {bounds}."
 
 
 def _not_tuned(arms: Collection[str]) -> str:
@@ -196,7 +201,7 @@ def _choice(results: SweepRuns, search: SearchInfo, best: Configuration, ranked:
     if tested and (fresh := results.values(tested, results.metric)):
         before, after = number(results.score(best)), number(statistics.fmean(fresh))
         note += f" Its {results.metric} was {before} in the search, and {after} on fresh seeds."
-    return note + _ties(results, ranked) + _higher_mean(results, ranked)
+    return " ".join([note, *_limits(results)]) + _ties(results, ranked) + _higher_mean(results, ranked)
 
 
 def _higher_mean(results: SweepRuns, ranked: list[Configuration]) -> str:
@@ -204,8 +209,7 @@ def _higher_mean(results: SweepRuns, ranked: list[Configuration]) -> str:
     top = max(ranked, key=lambda one: results.sign * results.score(one))
     if top is ranked[0]:
         return ""
-    tested = results.sweep.spec.tested
-    limits = " within the limits of 'choose'" if tested and tested.choose else ""
+    limits = " within those limits" if any(_limits(results)) else ""
     how = ", which also counts similar configurations" if results.sweep.spec.buys_seeds else ""
     return f" {top.label} has a better mean, but the choice is the best estimate{limits}{how}."
 

@@ -134,6 +134,23 @@ def test_the_model_proposes_once_six_are_drawn_and_two_have_a_result(workers, re
     assert known[0] == results
 
 
+@pytest.mark.parametrize(
+    ("domain", "proposed", "taken"),
+    [
+        (Range(low=1e-4, high=1e-2, log=True), 0.009999999999999995, 0.01),
+        (Range(low=1e-4, high=1e-2, log=True), 0.004515921062102161, 0.0045),
+        (Range(low=0.999, high=0.99999), 0.99991234567, 0.999912),
+        (Range(low=-3, high=0.1299), 0.1299, 0.1299),
+    ],
+)
+def test_a_proposal_has_few_digits_so_that_a_rounding_error_is_no_new_configuration(domain, proposed, taken):
+    search = new_search({"x": domain}, trials=8, seeds=1)
+    search.sampler.gaussian.sample_relative = lambda *_: {"x": proposed}
+    drive(search, lambda values, seed: values["x"])
+    assert search.trials[6].values == {"x": taken}
+    assert search.trials[7].values["x"] not in (proposed, taken)
+
+
 def test_a_range_of_a_trillion_steps_is_searched_on_its_steps():
     space = {"tokens": Range(low=5, high=1e13, step=10)}
     search, _ = searched(space, lambda values, seed: -abs(values["tokens"] - 3e12), trials=8, seeds=1)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from protosweep.search_spaces.coordinates import Axis, Coordinates
+from protosweep.search_spaces.coordinates import Axis, Coordinates, share_of
 from protosweep.search_spaces.space import Domain, Range, choices
 from protosweep.sweeps.search import Evidence, Task, Values
 from protosweep.system.files import derive_seed
@@ -44,6 +45,16 @@ def _without_fine_steps(axis: Axis) -> BaseDistribution:
         low, high = axis.ends()
         return FloatDistribution(low, high, axis.log)
     return _of_axis(axis)
+
+
+def _with_few_digits(axis: Axis, value: float) -> float:
+    """Within a thousandth of a continuous range. Otherwise 0.01 and 0.009999999999999995 would both be trained."""
+    if not isinstance(axis, Range) or axis.count < math.inf:
+        return value
+    place = share_of(axis, value)
+    shorter = (float(f"{value:.{digits}g}") for digits in range(1, 17))
+    inside = (one for one in shorter if axis.low <= one <= axis.high)
+    return next((one for one in inside if abs(share_of(axis, one) - place) < 1e-3), value)
 
 
 class OptunaSampler:
@@ -128,4 +139,7 @@ class OptunaSampler:
             study.add_trial(optuna.trial.create_trial(params=point, distributions=axes, state=TrialState.RUNNING))
         study.ask()
         asked = study.get_trials(deepcopy=False)[-1]
-        return self.coordinates.from_filled(self.gaussian.sample_relative(study, asked, axes))
+        point = self.gaussian.sample_relative(study, asked, axes)
+        return self.coordinates.from_filled(
+            {name: _with_few_digits(self.coordinates.axes[name], place) for name, place in point.items()}
+        )
