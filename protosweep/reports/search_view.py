@@ -13,7 +13,7 @@ from protosweep.reports.document import Figure, Grid, Part
 from protosweep.reports.numbers import mean_and_sd, number, settings_text
 from protosweep.reports.results import SweepResults
 from protosweep.search_spaces.space import Range, choices
-from protosweep.statistics import stats
+from protosweep.statistics import effects, stats
 from protosweep.store.manifest import SearchInfo
 from protosweep.store.sweep_record import Configuration
 from protosweep.system.progress import duration, size
@@ -85,17 +85,24 @@ def _grid(results: SweepResults, title: str, configurations: list[Configuration]
     return Grid(title, ["configuration", *results.objectives, "seeds", "a run takes"], rows, chosen)
 
 
+def _comparable_means(results: SweepResults, scored: list[Configuration]) -> tuple[list[float], str]:
+    """Plain means would flatter those that went on to a seed that is good for all. With a remark for a caption."""
+    by_seed = [results.scores(one) for one in scored]
+    means = effects.seed_free_scores(by_seed).tolist()
+    is_plain = np.allclose(means, [statistics.fmean(own.values()) for own in by_seed], atol=0)
+    return means, "" if is_plain else " Those with fewer seeds are corrected for what each seed adds to all."
+
+
 def setting_figures(results: SweepResults, search: SearchInfo, keys: Iterable[str]) -> Iterator[Figure]:
     """Every configuration that has a score, however many seeds it has."""
     choice = results.choice_of(search)
-    scored = [(one, scores) for one in results.tried_in(search) if (scores := results.scores(one))]
+    scored = [one for one in results.tried_in(search) if results.scores(one)]
+    means, remark = _comparable_means(results, scored)
     for key in keys:
         domain = search.space[key]
         tried = [
-            figures.Tried(
-                one.values[key], statistics.fmean(scores.values()), len(scores) == len(one.runs), one is choice
-            )
-            for one, scores in scored
+            figures.Tried(one.values[key], mean, len(results.scores(one)) == len(one.runs), one is choice)
+            for one, mean in zip(scored, means, strict=True)
             if key in one.values
         ]
         listed = [] if isinstance(domain, Range) else choices(domain)
@@ -111,7 +118,7 @@ def setting_figures(results: SweepResults, search: SearchInfo, keys: Iterable[st
                 y=results.metric,
             )
             caption = f"{results.metric} by {key}. Each mark is a configuration, and the other settings vary too."
-            yield figures.draw(f"sensitivity-{list(search.space).index(key)}", caption, paint, 2.4)
+            yield figures.draw(f"sensitivity-{list(search.space).index(key)}", caption + remark, paint, 2.4)
 
 
 def chosen_settings(results: SweepResults) -> Iterator[Grid]:
@@ -143,14 +150,16 @@ def _luck(results: SweepResults, ranked: list[Configuration], tried: int) -> Ite
 
 def _best_so_far(results: SweepResults, tried: list[Configuration], in_order: list[Configuration]) -> Figure:
     sign = results.sign
-    scores = [sign * results.means_so_far(configuration)[0] for configuration in in_order]
+    means, remark = _comparable_means(results, in_order)
+    scores = [sign * mean for mean in means]
     places = {configuration.key: place for place, configuration in enumerate(tried, 1)}
     series = {"best so far": ([places[one.key] for one in in_order], sign * np.maximum.accumulate(scores))}
     if results.sweep.spec.search.sampler == "random" and len(results.complete(tried)) == len(tried):
         counts = np.unique(np.linspace(1, len(scores), 40).astype(int)).tolist()
         series["expected best"] = counts, np.array([sign * stats.expected_best(scores, n) for n in counts])
     paint = functools.partial(figures.lines, series=series, x="configurations tried", y=results.metric)
-    return figures.draw("best-so-far", "The best mean so far, over the seeds that each configuration ran.", paint)
+    caption = "The best mean so far, over the seeds that each configuration ran."
+    return figures.draw("best-so-far", caption + remark, paint)
 
 
 def arm_curves(results: SweepResults) -> Iterator[Part]:

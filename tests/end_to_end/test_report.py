@@ -54,6 +54,20 @@ def test_the_top_says_what_has_no_result_and_why():
     assert "not finished" not in text and all(row.cell.dataset == "birds" for row in result.table.rows)
 
 
+def test_a_seed_that_is_good_for_all_lifts_no_mark_in_a_figure(painted):
+    support.write(
+        "lucky.py", "def train(params, seed):\n    return {'val/score': min(params['x'], 4) + 100 * (seed == 1)}"
+    )
+    spec = {"method": "lucky:train", "space": {"x": list(range(8))}, "search": {"sampler": "grid"}}
+    result = protosweep.sweep(spec | {"name": "lucky"})
+    marks = painted["sensitivity-0"]["tried"]
+    assert {one.has_all_seeds for one in marks} == {True, False}
+    expected = [min(one.value, 4) + 100 / 3 for one in marks]
+    assert [one.score for one in marks] == pytest.approx(expected)
+    assert painted["best-so-far"]["series"]["best so far"][1] == pytest.approx(expected)
+    assert "corrected for what each seed adds to all" in markdown(result)
+
+
 def test_a_seed_that_is_not_a_number_leaves_no_result():
     source = (
         "def train(params, seed):\n    return {'test/acc': float('nan') if (seed, params['x']) == (1, 1) else seed}"
