@@ -3,7 +3,7 @@
 import functools
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -85,16 +85,21 @@ class SweepRuns:
     def objectives(self) -> list[str]:
         return self.sweep.objectives
 
-    def means_so_far(self, configuration: Configuration) -> list[float]:
-        """Of each objective, over the seeds that have finished."""
-        done = [run for run in self.runs(configuration) if run.state == "done"]
+    def means_so_far(self, configuration: Configuration, seeds: Collection[int] = ()) -> list[float]:
+        """Of each objective, over these seeds, or else over all that have finished."""
+        done = [run for run in self.runs(configuration) if run.state == "done" and (run.seed in seeds or not seeds)]
         return [statistics.fmean(run.metrics[metric] for run in done) for metric in self.objectives]
+
+    def means_on_shared_seeds(self, scored: list[Configuration]) -> list[list[float]]:
+        """Otherwise one that went on to a seed that is good for all would seem to beat its betters."""
+        shared = set.intersection(*(set(self.scores(one)) for one in scored)) if scored else set()
+        return [self.means_so_far(one, shared) for one in scored]
 
     def front(self, search: SearchInfo) -> list[Configuration]:
         """With several objectives, those that no other matches in all and beats in one."""
         scored = self.scored_in(search) if len(self.objectives) > 1 else []
         signs = np.array([self.sign, *map(self.directions.sign, self.objectives[1:])])
-        return [scored[place] for place in pareto_front([signs * self.means_so_far(one) for one in scored])]
+        return [scored[place] for place in pareto_front([signs * own for own in self.means_on_shared_seeds(scored)])]
 
     def is_searching(self, search: SearchInfo) -> bool:
         return search_runs_left(self.sweep, search, self.all_runs) > 0

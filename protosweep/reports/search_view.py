@@ -60,7 +60,7 @@ def _parts(results: SweepResults, search: SearchInfo, tried: list[Configuration]
         return
     yield _best_so_far(results, tried, scored)
     for place, other in enumerate(results.objectives[1:], 1):
-        means = [results.means_so_far(one) for one in scored]
+        means = results.means_on_shared_seeds(scored)
         paint = functools.partial(
             figures.score_and_cost,
             points=[(own[place], own[0]) for own in means],
@@ -69,7 +69,7 @@ def _parts(results: SweepResults, search: SearchInfo, tried: list[Configuration]
             x=other,
             y=results.metric,
         )
-        caption = f"{results.metric} against {other}. Each mark is a configuration's mean over the seeds that it ran."
+        caption = f"{results.metric} against {other}. Each mark is a configuration's mean on the seeds that all share."
         yield figures.draw("pareto" if place == 1 else f"pareto{place}", caption, paint)
 
 

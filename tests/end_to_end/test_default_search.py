@@ -113,6 +113,15 @@ def test_the_users_defaults_and_the_baselines_settings_are_tried_first(store, ti
     assert protosweep.sweep(built_in, "epochs=1").winner == {"gamma": 0.1}
 
 
+def test_a_seed_that_is_good_for_all_does_not_lift_the_choice_over_the_front():
+    figures = "{'val/acc': params['width'] + 1000 * (seed == 1), 'params': 1000 * params['width']}"
+    support.write("lucky.py", f"def train(params, seed):\n    return {figures}")
+    result = protosweep.sweep(WITH_A_COST | {"method": "lucky:train"})
+    assert result.winner == {"width": 16}
+    front = result.report.with_suffix(".md").read_text().split("**The Pareto front**")[1].split("\n\n")[1]
+    assert all(f"width={width}" in front for width in WIDTHS)
+
+
 @pytest.mark.renders
 def test_the_front_is_in_the_report_and_mlflow_and_choose_picks_its_point(mirrored):
     result = protosweep.sweep(WITH_A_COST)
