@@ -20,3 +20,5 @@ compare:
     mta: {method: mta}
     tpt: {method: tpt}
     c-tpt: {method: c-tpt}
+    cola: {method: cola, views: 5, m: 50, llm: "transformers:HuggingFaceTB/SmolLM2-135M-Instruct"}
+    cupl: {method: cupl, m: 50, llm: "transformers:HuggingFaceTB/SmolLM2-135M-Instruct"}
