@@ -3,7 +3,6 @@
 Run as a module, this is what Slurm starts on each of a job's other nodes.
 """
 
-import importlib
 import json
 import logging
 import os
@@ -85,9 +84,6 @@ def start(scratch: Path, exits: ExitStack, has_nodes: bool) -> None:
     override_constants(RAY_ENABLE_UV_RUN_RUNTIME_ENV=False, ENABLE_RAY_CLUSTER=has_nodes)
     share = allocation.share()
     exits.callback(ray.shutdown)
-    # Starting is mostly waiting, and Tune takes a second to import.
-    importing = threading.Thread(target=importlib.import_module, args=("ray.tune",))
-    importing.start()
     with environment(daemons), without_head_services(), warnings.catch_warnings(action="ignore"):
         ray.init(
             "local",
@@ -102,7 +98,6 @@ def start(scratch: Path, exits: ExitStack, has_nodes: bool) -> None:
             _node_name=share.node if share else None,
             _node_ip_address=allocation.address_of(share.node) if share and has_nodes else None,
         )
-    importing.join()
 
 
 def add_nodes(scratch: Path, exits: ExitStack, others: dict[str, str]) -> None:
