@@ -35,6 +35,8 @@ ON_CACHED_FEATURES = {"clip", "lgpro with heads"} | {
     f"{name} on classes" for name in ("clip", "clip-ensemble", "cupl", "linear-probe", "tip-adapter")
 }
 
+# These score cached features in one step, so there is nowhere to interrupt them.
+NEVER_PAUSE = ON_CACHED_FEATURES - {"lgpro with heads"}
 pytestmark = [pytest.mark.filterwarnings("ignore:CUDA initialization"), pytest.mark.usefixtures("one_thread")]
 
 
@@ -76,7 +78,9 @@ def test_the_same_seed_gives_the_same_result_and_a_resumed_run_too(specs, unbrok
     assert (again.id, again.history, again.metrics) == (expected.id, expected.history, expected.metrics)
     assert any(metric.startswith("test/") for metric in again.metrics)
 
-    if count := next(pauses):
+    count = next(pauses)
+    assert bool(count) == (name not in NEVER_PAUSE)
+    if count:
         support.stop_after_pauses(specs[name], store, count * 2 // 3 + 1)
     resumed = protosweep.run(specs[name], test=True)
     assert (resumed.history, resumed.metrics) == (again.history, again.metrics)

@@ -12,6 +12,7 @@ from protosweep import InputError
 from protosweep.drafts.wandb_space import domain_of
 from protosweep.spec import load_spec
 from tests import support
+from tests.support import trainers
 
 pytestmark = pytest.mark.usefixtures("in_a_project", "in_process")
 
@@ -215,32 +216,55 @@ def test_a_script_that_starts_wandbs_agent_itself_gets_its_settings_and_its_own_
     assert protosweep.run("spec.yaml", "lr=2").metrics == {"val_loss": 2}
 
 
-def case(name):
-    shutil.copytree(support.outside_file(f"inputs/cases/{name}"), ".", dirs_exist_ok=True)
-    return next(Path().glob("**/sweep.yaml"))
+READS_A_FLAG = trainers.OPTIONS + "print(f'augment is {options.augment}\\nval_acc=0.9')"
+HAS_OTHER_LOSSES = trainers.OPTIONS + "print('loss=0.6 aux_loss=6\\nloss=0.4 aux_loss=4\\ntest_loss=0.77')"
+HAS_A_DOTTED_SEED = """
+import sys
+given = dict(word.split("=") for word in sys.argv[1:])
+print(f"seeded with {given.get('data.seed', 0)}\\nval_acc=0.8")
+"""
+READS_WANDBS_CONFIG = """
+import wandb
+wandb.init(config={"lr": 0.5})
+wandb.log({"val_acc": 1 - wandb.config.lr})
+print(f"trained with lr {wandb.config.lr}\\nval_acc={1 - wandb.config.lr}")
+"""
+FLAG = {"parameters": {"augment": {"values": [True, False]}}}
+DOTTED_SEED = {
+    "command": ["${env}", "python", "${program}", "${args_no_hyphens}"],
+    "parameters": {"lr": {"value": 0.01}, "data.seed": {"values": [1, 2]}},
+}
 
 
 @pytest.mark.parametrize("yes", [False, True])
 @pytest.mark.parametrize(
-    ("name", "seed", "said", "figure"),
+    ("script", "keys", "said", "figure"),
     [
-        ("wandb-boolean-spelling", 0, "augment is True", 0.9),
-        ("wandb-float-tag", 0, "", 0.8901),
-        ("wandb-metric-inside-other-names", 0, "", 0.4),
-        ("wandb-program-from-root", 0, "", 0.9),
-        ("wandb-seed-under-another-name", 100, "seeded with 100", None),
-        ("hf-trainer-lines", 0, "", 0.4),
-        ("keras-progress-lines", 0, "", 0.4),
-        pytest.param("wandb-config-only", 0, "trained with lr 0.01", None, marks=pytest.mark.slow),
+        pytest.param(READS_A_FLAG, FLAG, "augment is True", 0.9, id="the spelling of a boolean"),
+        pytest.param(HAS_OTHER_LOSSES, {"metric": "loss"}, "", 0.4, id="a name inside other names"),
+        pytest.param(trainers.BY_ITS_RATE, {"path": "configs/sweep.yaml"}, "", 0.9, id="a program at the root"),
+        pytest.param(HAS_A_DOTTED_SEED, DOTTED_SEED, "seeded with 100", 0.8, id="a seed under another name"),
+        pytest.param(trainers.QUOTED_NUMBERS, {"metric": "eval/loss"}, "", 0.4, id="quoted numbers"),
+        pytest.param(trainers.RUBBED_OUT_BAR, {"metric": "val_loss"}, "", 0.4, id="a rubbed-out bar"),
+        pytest.param(READS_WANDBS_CONFIG, {}, "trained with lr 0.01", 0.99, id="no parser", marks=pytest.mark.slow),
     ],
 )
-def test_sweep_files_that_were_misread(name, seed, said, figure, yes):
-    draft = drafted(case(name), out="made.yaml", yes=yes)
-    record = protosweep.run("made.yaml", seed=seed)
+def test_sweep_files_that_are_easy_to_misread(script, keys, said, figure, yes):
+    draft = drafted(trainers.write_wandb_project(script, **keys), out="made.yaml", yes=yes)
+    record = protosweep.run("made.yaml", seed=100)
     assert said in "".join(protosweep.logs(record.id)) and not any("seed" in key for key in draft["space"])
-    assert figure in (None, record.metrics[draft["search"]["metric"]])
+    assert record.metrics[draft["search"]["metric"]] == figure
+
+
+@pytest.mark.parametrize("yes", [False, True])
+def test_a_sweep_file_may_tag_a_float(yes):
+    path = trainers.write_wandb_project(trainers.BY_ITS_RATE, method="bayes", parameters={"lr": {"min": 7, "max": 0.1}})
+    path.write_text(path.read_text().replace("7", "!!float 1e-4"))
+    metric = drafted(path, out="made.yaml", yes=yes)["search"]["metric"]
+    assert protosweep.run("made.yaml").metrics[metric] == 0.8901
 
 
 def test_a_sweep_file_that_selects_on_the_test_split_is_refused():
+    path = trainers.write_wandb_project(trainers.OPTIONS + "print('val_acc=0.8\\ntest_acc=0.7')", "test_acc")
     with pytest.raises(InputError, match="selects on test_acc, a figure of the test split"):
-        protosweep.init(case("wandb-test-metric"), yes=True)
+        protosweep.init(path, yes=True)

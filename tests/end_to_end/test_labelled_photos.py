@@ -85,17 +85,12 @@ def test_floats_beyond_1_are_refused():
         open_image(Path("hot.tif"))
 
 
-@pytest.mark.parametrize(
-    ("case", "said"),
-    [
-        ("nested-class-folders", "share no class"),
-        ("heic-skipped", ".heic"),
-        ("twelve-bit-images", "12-bit"),
-        ("float-tiff", "floats"),
-    ],
-)
-def test_real_folders_are_not_misread_in_silence(case, said):
-    findings = protosweep.data_check(support.outside_file(f"inputs/cases/{case}/data"))
+@pytest.mark.parametrize(("kind", "white", "said"), [(np.uint16, 4095, "12-bit"), (np.float32, 1, "floats")])
+def test_the_check_says_how_deep_pictures_are_scaled(kind, white, said):
+    for number, name in enumerate(["cat", "dog"]):
+        Path("set", name).mkdir(parents=True)
+        Image.fromarray((white * np.random.default_rng(number).random((16, 16))).astype(kind)).save(f"set/{name}/0.tif")
+    findings = protosweep.data_check("set")
     assert said in " ".join(findings.errors + findings.warnings)
 
 

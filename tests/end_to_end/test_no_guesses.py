@@ -78,8 +78,15 @@ def test_a_null_reaches_the_script_unless_it_is_to_be_left_out():
 
 
 def test_hydra_gets_a_null_choice():
-    shutil.copytree(support.outside_file("inputs/cases/hydra-null-choice"), ".", dirs_exist_ok=True)
-    assert [run["metrics"]["val/acc"] for run in protosweep.sweep("spec.yaml").runs] == [0.9, 0.8]
+    spec = script("", space={"clip": [None, 0.5]}, search={"sampler": "grid", "seeds": 1})
+    spec["command"] = "python train.py clip={clip} seed={seed}"
+    support.write("defaults.yaml", "clip: 2\nseed: 0")
+    source = """
+    import hydra
+    hydra.main(".", "defaults", None)(lambda config: print(f"val_acc={-1 if config.clip is None else config.clip}"))()
+    """
+    support.write("train.py", source)
+    assert [run["metrics"]["val/acc"] for run in protosweep.sweep(spec).runs] == [-1, 0.5]
 
 
 @pytest.mark.parametrize(

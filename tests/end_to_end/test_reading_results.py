@@ -1,9 +1,10 @@
 """Results from files and libraries, the point of a curve that counts, and what a search may never see."""
 
+import itertools
 import json
-import shutil
 from pathlib import Path
 
+import optuna
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,6 +13,7 @@ import protosweep
 from protosweep import InputError, WorkError
 from protosweep.store.sealed_text import TOKEN, Masker
 from tests import support
+from tests.support import trainers
 
 pytestmark = pytest.mark.usefixtures("in_a_project", "in_process")
 
@@ -27,10 +29,6 @@ def writing(files, **source):
         for name, text in files.items()
     )
     return script(code, {"val/acc": {"file": next(iter(files)), "key": "acc"} | source})
-
-
-def case(name):
-    shutil.copytree(support.outside_file(f"inputs/cases/{name}"), ".", dirs_exist_ok=True)
 
 
 ROWS = [{"step": 10, "acc": 0.5}, {"step": 15, "loss": 3}, {"step": 20, "acc": "0.9"}, {"step": 30, "acc": 0.7}]
@@ -170,7 +168,14 @@ def test_a_script_that_trails_in_its_file_is_pruned_while_it_runs():
 
 @pytest.mark.parametrize(("keep", "chosen"), [("best", 1.0), ("last", 0.1)])
 def test_a_choice_that_depends_on_the_checkpoint_stops_and_asks(keep, chosen, store):
-    case("last-epoch")
+    source = """
+    import sys
+    curve = [3, 2.5, 2.2] if sys.argv[1] == "0.1" else [2, 1, 2.6]
+    print(*(f"val_loss={loss + int(sys.argv[2]) / 1e4}" for loss in curve), f"test_loss={min(curve)}", sep="\\n")
+    """
+    read = {"val/loss": r"val_loss=(\S+)", "test/loss": r"test_loss=(\S+)"}
+    searched = {"space": {"lr": [0.1, 1.0]}, "search": {"sampler": "grid", "seeds": 1}}
+    support.write_spec(script(source, read, "{lr} {seed}", confirm={"seeds": 2, "baseline": {"lr": 1.0}}, **searched))
     with pytest.raises(InputError, match="'keep: best' or 'keep: last'"):
         protosweep.sweep("spec.yaml")
     assert len(store.run_ids()) == 2
@@ -208,17 +213,23 @@ def test_a_validation_pattern_that_matches_a_test_figure_is_refused(line, read):
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"),
-    [("hf-trainer-lines", {"eval/loss": 0.4}), ("keras-progress-lines", {"val/loss": 0.4, "train/loss": 0.5})],
+    ("source", "read", "expected"),
+    [
+        (trainers.QUOTED_NUMBERS, {"eval/loss": r"'eval_loss': (\S+)"}, [0.4]),
+        (trainers.RUBBED_OUT_BAR, {"val/loss": r"val_loss: (\S+)", "train/loss": r"- loss: (\S+)"}, [0.4, 0.5]),
+    ],
+    ids=["quoted numbers", "a rubbed-out bar"],
 )
-def test_the_lines_of_trainers_are_read(name, expected):
-    case(name)
-    assert protosweep.run("spec.yaml").metrics == expected
+def test_the_lines_of_trainers_are_read(source, read, expected):
+    assert protosweep.run(script(source, read, "--seed {seed}")).metrics == dict(zip(read, expected, strict=True))
 
 
 def test_a_loss_is_minimised_whatever_it_is_made_of():
-    case("loss-dice-maximised")
-    assert protosweep.sweep("spec.yaml").winner == {"lr": 0.01}
+    source, read = "import sys\nprint('dice', sys.argv[1])", {"val/loss_dice": r"dice (\S+)"}
+    spec = script(source, read, "{lr} {seed}", space={"lr": [0.1, 0.01]}, search={"seeds": 1})
+    assert protosweep.sweep(spec).winner == {"lr": 0.01}
+    rows = ["base,0,0.31", "base,1,0.33", "base,2,0.30", "ours,0,0.21", "ours,1,0.22", "ours,2,0.21"]
+    support.write("results.csv", "\n".join(["method,seed,val/loss_dice", *rows]))
     assert protosweep.sigma("results.csv", "base").rows[1].outcome == "better"
 
 
@@ -320,7 +331,12 @@ def test_a_tested_runs_log_is_shown_whole():
 
 
 def test_a_stopped_run_of_another_tool_is_not_taken_for_finished():
-    case("sigma-guild-terminated")
+    lines = ["run,operation,started,time,status,label,model,seed,step,val_acc"]  # as `guild compare --csv` writes it
+    for number, (model, seed) in enumerate(itertools.product(["base", "wide"], range(3))):
+        status, step = ("terminated", 2) if number == 5 else ("completed", 30)
+        when = f"2025-05-04 1{number}:00:00,0:0{number}:30"
+        lines.append(f"f0{number}c,train,{when},{status},model={model} seed={seed},{model},{seed},{step},0.7{number}")
+    support.write("compare.csv", "\n".join(lines))
     table = protosweep.sigma("compare.csv", "base", method_key="model")
     assert [(row.cell.metric, row.summary is None) for row in table.rows] == [("val_acc", False), ("val_acc", True)]
     support.write("odd.csv", Path("compare.csv").read_text().replace("completed", "4"))
@@ -330,6 +346,12 @@ def test_a_stopped_run_of_another_tool_is_not_taken_for_finished():
 
 @pytest.mark.parametrize("keys", [("params_model", "params_seed"), ("model", "seed")])
 def test_only_the_results_of_optunas_export_are_compared(keys):
-    case("sigma-optuna-export")
+    study = optuna.create_study()
+    for model, seed in itertools.product(["base", "wide"], range(4)):
+        study.enqueue_trial({"model": model, "seed": seed})
+        trial = study.ask()
+        gain = trial.suggest_categorical("model", ["base", "wide"]) == "wide"
+        study.tell(trial, 0.5 - gain / 10 + trial.suggest_int("seed", 0, 3) * (1 + gain) / 1000)
+    study.trials_dataframe().to_csv("trials.csv", index=False)
     table = protosweep.sigma("trials.csv", "base", method_key=keys[0], seed_key=keys[1], minimize=["value"])
     assert [(row.cell.metric, row.outcome) for row in table.rows] == [("value", None), ("value", "better")]
