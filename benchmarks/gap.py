@@ -20,6 +20,7 @@ from protosweep.store import Store
 from protosweep.sweeps.plan import Plan
 from protosweep.trainables.compositional.lgpro.anchors import embed_descriptions
 from protosweep.trainables.compositional.lgpro.report import agreement
+from protosweep.trainables.vision.inputs import encoder_in
 
 options = arguments(__doc__, looped=4, spec="", references="10,30,100,300,1000", box="axis", seeds=3)
 
@@ -60,7 +61,7 @@ def speed():
 def stability():
     plan = Plan(load_spec(options.spec), Store())
     settings = plan.main.settings
-    points = torch.stack(embed_descriptions(plan.main.inputs.texts(0), plan.workspace.encoder(settings.backbone)))
+    points = torch.stack(embed_descriptions(plan.main.inputs.texts(0), encoder_in(plan.workspace, settings.backbone)))
     for references in map(int, options.references.split(",")):
         found = [budgets(points, references, seed) for seed in range(options.seeds)]
         tau, _, equal, near = agreement(list(itertools.combinations(found, 2)))

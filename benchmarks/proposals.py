@@ -5,8 +5,8 @@ import resource
 import statistics
 import time
 
+from protosweep.search.search import Past, Trial
 from protosweep.search_spaces.space import Range
-from protosweep.sweeps.search import Past, Trial
 from tests.support import simulation
 
 SPACE = simulation.WIDE_SPACE | {"z": Range(low=0, high=1), "width": [16, 32, 64, 128, 256]}

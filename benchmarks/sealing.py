@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import protosweep
-from protosweep.store.housekeeping import bytes_in
+from protosweep.sweeps.housekeeping import bytes_in
 from protosweep.system.environment import usable_cores
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -9,7 +9,8 @@ from protosweep.api.data import data_check, data_get, data_split
 from protosweep.api.results import export, import_bundle, predict, report, score, sigma, sync, verify
 from protosweep.api.steering import diff, logs, rm, show, status, stop
 from protosweep.api.sweeps import demo, describe, init, plan, retry, run, slurm, sweep
-from protosweep.runs.features import examples, image_features, out_folder, text_features
+from protosweep.runs.python.calls import examples, out_folder
+from protosweep.trainables.vision.features import image_features, text_features
 
 __all__ = [
     "SweepResult",

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from protosweep.analysis.sigma import SigmaTable
 from protosweep.errors import InputError, listing, unknown
-from protosweep.reports.sigma import SigmaTable
-from protosweep.runs.imports import refuse_inside_an_import
+from protosweep.runs.python.imports import refuse_inside_an_import
 from protosweep.spec import load_spec
 from protosweep.store import Store
 from protosweep.store.sweep_record import Run, SweepRecord, sweep_names
@@ -96,9 +96,9 @@ def find_run(store: Store, name: str) -> tuple[str, list[Path]]:
     folders = [Path.cwd()]
     found = store.run_ids(name)
     if name in sweep_names(store):
-        from protosweep.reports.results import SweepResults
+        from protosweep.analysis.sweep_runs import SweepRuns
 
-        results = SweepResults(SweepRecord.existing(store, name))
+        results = SweepRuns(SweepRecord.existing(store, name))
         if results.sweep.phase("compare"):
             firsts = listing(f"{next(iter(arm.runs.values()))} ({arm.label})" for arm in results.final)
             raise InputError(f"'{name}' is a comparison, which chooses no settings: name a run, such as {firsts}")

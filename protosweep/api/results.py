@@ -17,22 +17,21 @@ from protosweep.store.sweep_record import SweepRecord, sweep_names
 from protosweep.system.files import digest
 
 if TYPE_CHECKING:
+    from protosweep.analysis.sigma import SigmaTable
     from protosweep.bundle.verify import Verification
-    from protosweep.reports.sigma import SigmaTable
 
 
 def report(name: str, *others: str, baseline: str | None = None, home: Place | None = None) -> SweepResult:
     """Write a sweep's report again from the store, or one table and page over several sweeps."""
     from protosweep.platform.reports import REPORTINGS
     from protosweep.reports.joined import joined_files, joined_table
-    from protosweep.reports.write import write_files, write_report
-    from protosweep.sweeps.results import results_of
+    from protosweep.reports.results import results_of
+    from protosweep.reports.write import Reporter, write_files
 
     store, names = Store(home), list(dict.fromkeys([name, *others]))
+    if len(names) == 1 and baseline is None:
+        return result_of(Reporter(REPORTINGS).write(SweepRecord.existing(store, name)))
     sweeps = [results_of(SweepRecord.existing(store, one), REPORTINGS) for one in names]
-    if len(sweeps) == 1 and baseline is None:
-        write_report(sweeps[0])
-        return result_of(sweeps[0])
     table, joined = joined_table(sweeps, baseline), "+".join(names)
     folder = store.home / "reports" / (joined if len(joined) < 100 else digest(names))
     write_files(folder, joined_files(sweeps, table))
@@ -77,11 +76,11 @@ def sigma(
     `examples` are the runs' test examples, as a file or as columns, or else their number. `measures` says how each
     metric follows from their labels and predictions, as `examples.metrics` does in a spec.
     """
-    from protosweep.reports.cells import results_table
-    from protosweep.reports.examples_file import with_examples
-    from protosweep.reports.results_file import read_results
-    from protosweep.reports.runs import MAX_HEADLINES
-    from protosweep.runs.imports import import_from_folders
+    from protosweep.analysis.cells import results_table
+    from protosweep.analysis.examples_file import with_examples
+    from protosweep.analysis.results_file import read_results
+    from protosweep.analysis.sweep_runs import MAX_HEADLINES
+    from protosweep.runs.python.imports import import_from_folders
     from protosweep.statistics.comparison import Rule
 
     if margin is not None and not 0 < margin < float("inf"):
@@ -144,9 +143,9 @@ def predict(
 ) -> list[dict[str, Any]]:
     """The best guesses for files and folders. `run` is a run id or its start, or a sweep's name for its winner."""
     from protosweep.data.pictures import images_under
-    from protosweep.runs.saved_model import load_model
-    from protosweep.trainables.core.saved import Query
     from protosweep.trainables.core.workspace import Workspace
+    from protosweep.trainables.vision.saved import Query
+    from protosweep.trainables.vision.saved_model import load_model
 
     store = Store(home)
     paths = images_under(map(as_path, images))

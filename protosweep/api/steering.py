@@ -5,10 +5,12 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from protosweep.analysis import lookup, standing
 from protosweep.api.common import Place, find_run, listed
 from protosweep.errors import WorkError, first_line
-from protosweep.store import Store, housekeeping, lookup, standing
+from protosweep.store import Store
 from protosweep.store.sweep_record import SweepRecord, sweep_names
+from protosweep.sweeps import housekeeping
 
 
 def status(name: str | None = None, *, home: Place | None = None) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.errors import InputError, listing
-from protosweep.runs.project import SETTINGS_SUFFIXES, SOURCE_SUFFIXES, suffix_of
-from protosweep.runs.reads import FILES, LIST, WORKING
-from protosweep.runs.snapshot import stored_snapshot
+from protosweep.runs.sandbox.project import SETTINGS_SUFFIXES, SOURCE_SUFFIXES, suffix_of
+from protosweep.runs.sandbox.reads import FILES, LIST, WORKING
+from protosweep.runs.sandbox.snapshot import stored_snapshot
 from protosweep.store import Record, Store
 from protosweep.system.secrets import holds_a_secret, is_secret_file
 

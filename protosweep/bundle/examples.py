@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from protosweep.data.columns import Columns
 from protosweep.errors import InputError
 from protosweep.reports.document import csv_text
 from protosweep.reports.results import SweepResults
 from protosweep.store.spreads import write_spreads
 from protosweep.sweeps.example_keeper import examples_of, options_of
+from protosweep.system.columns import Columns
 
 
 def spreads_name(run_id: str) -> str:

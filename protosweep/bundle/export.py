@@ -21,12 +21,12 @@ from protosweep.data.readers import read_dataset
 from protosweep.errors import InputError, listing
 from protosweep.language.bank import TextBank
 from protosweep.reports.reporting import Reporting
+from protosweep.reports.results import results_of
 from protosweep.reports.write import report_files
-from protosweep.runs.snapshot import stored_snapshot
+from protosweep.runs.sandbox.snapshot import stored_snapshot
 from protosweep.spec.nesting import ABSENT, value_at
 from protosweep.store import Record
 from protosweep.store.sweep_record import Run, SweepRecord
-from protosweep.sweeps.results import results_of
 from protosweep.system.environment import versions
 from protosweep.system.files import file_digest, replacing
 from protosweep.system.progress import say

@@ -14,11 +14,10 @@ from protosweep.bundle.opening import MAX_BYTES, Bundle, opened
 from protosweep.data.readers import read_dataset
 from protosweep.errors import InputError, WorkError, unknown
 from protosweep.runs import runner
-from protosweep.runs.command_line import split_command
-from protosweep.runs.format_1_runs import Format1Runs
-from protosweep.runs.imports import module_of, source_root
-from protosweep.runs.reads import LIST, WORKING, changes_in
-from protosweep.runs.script import entry_points
+from protosweep.runs.python.imports import module_of, source_root
+from protosweep.runs.sandbox.reads import LIST, WORKING, changes_in
+from protosweep.runs.script.command_line import split_command
+from protosweep.runs.script.script import entry_points
 from protosweep.spec import Spec
 from protosweep.spec.models import DATA_KEY
 from protosweep.spec.sections import OwnCode
@@ -27,6 +26,7 @@ from protosweep.store import Store
 from protosweep.store.records import unsealed
 from protosweep.sweeps.arms import Arm
 from protosweep.sweeps.plan import Plan
+from protosweep.sweeps.upgrade import Format1Runs
 from protosweep.system.files import read_user_text, write_text
 from protosweep.system.secrets import texts_in
 from protosweep.trainables.core.places import DATA_KEYS, Places

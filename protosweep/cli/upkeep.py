@@ -52,7 +52,7 @@ def sync(
 @app.command("home")
 def show_home(form: Format = "text", home: Home = None) -> None:
     """Show what the home holds."""
-    from protosweep.store.housekeeping import usage
+    from protosweep.sweeps.housekeeping import usage
 
     found = usage(Store(home))
     if form == "json":
@@ -85,7 +85,7 @@ def clean(
     home: Home = None,
 ) -> None:
     """Free the caches. Results, their weights, text banks and data stay."""
-    from protosweep.store import housekeeping
+    from protosweep.sweeps import housekeeping
 
     freed = housekeeping.clean(Store(home), checkpoints, dry_run, unchosen)
     print(f"{'Would free' if dry_run else 'Freed'} {size(freed)}")

@@ -8,10 +8,10 @@ from protosweep.data import catalog
 from protosweep.data.dataset import SPLITS, UNSPLIT, Dataset, Example, as_text
 from protosweep.data.images import contents, rescaled
 from protosweep.data.readers import read_dataset
-from protosweep.data.tables import likeness
 from protosweep.errors import InputError, listing
 from protosweep.store import Store
 from protosweep.system.files import digest
+from protosweep.system.tables import likeness
 
 
 @dataclass

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from protosweep.data.dataset import SPLIT_NAMES, UNSPLIT, Dataset, Example, clean_label
 from protosweep.data.pictures import by_suffix, files_under, is_litter, is_picture, suffixes
-from protosweep.data.tables import MAX_BYTES
 from protosweep.errors import InputError, listing
 from protosweep.system.files import read_user_text
+from protosweep.system.tables import MAX_BYTES
 
 Folders = tuple[str, ...]
 

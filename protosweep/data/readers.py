@@ -9,9 +9,9 @@ from typing import Any
 from protosweep.data import catalog
 from protosweep.data.class_folders import list_files, read_class_folders, read_list_files
 from protosweep.data.dataset import SPLIT_NAMES, SPLITS, UNSPLIT, Dataset, Example, Kind, clean_label
-from protosweep.data.tables import MAX_BYTES, Table, read_table
 from protosweep.errors import InputError, NotFetchedError, unknown
 from protosweep.system.files import derive_seed, read_user_json, read_user_text
+from protosweep.system.tables import MAX_BYTES, Table, read_table
 
 PAIR_FOLDER = "compositional-split-natural"
 METADATA = f"metadata_{PAIR_FOLDER}.t7"

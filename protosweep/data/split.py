@@ -15,10 +15,10 @@ from scipy.sparse.csgraph import connected_components, maximum_bipartite_matchin
 from protosweep.data.check import Findings, check, image_keys
 from protosweep.data.dataset import UNSPLIT, Dataset
 from protosweep.data.readers import read_dataset
-from protosweep.data.tables import Table, read_table
 from protosweep.errors import InputError, listing, unknown
 from protosweep.store import Store
 from protosweep.system.files import write_text
+from protosweep.system.tables import Table, read_table
 
 ATTEMPTS = 200
 Pair = tuple[str, ...]

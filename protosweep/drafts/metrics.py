@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.errors import RunError
-from protosweep.runs import result_files
-from protosweep.runs.readings import Readings
+from protosweep.runs.readers import result_files
+from protosweep.runs.readers.readings import Readings
 from protosweep.spec.metric_names import (
     SPLIT_PREFIXES,
     SPLIT_WORDS,

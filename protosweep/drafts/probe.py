@@ -13,7 +13,7 @@ from protosweep.drafts.draft import Draft
 from protosweep.drafts.metrics import Metric, mentions_a_best, metrics_of
 from protosweep.errors import InputError
 from protosweep.runs import runner
-from protosweep.runs.result_files import json_documents
+from protosweep.runs.readers.result_files import json_documents
 from protosweep.spec import Spec
 from protosweep.spec.nesting import leaves
 from protosweep.spec.yaml_reader import MAX_BYTES, parse_yaml

@@ -10,7 +10,7 @@ from protosweep.drafts.draft import Draft
 from protosweep.drafts.metrics import entries_for
 from protosweep.drafts.probe import Option, Prober, Seen, settings_in
 from protosweep.errors import listing
-from protosweep.runs.hooks.library_hooks import OUTPUT, OUTPUT_KEYS
+from protosweep.runs.sandbox.hooks.library_hooks import OUTPUT, OUTPUT_KEYS
 from protosweep.spec.metric_names import sign_in_name, split_of, without_split
 
 SEED_KEYS = ("seed", "random_seed", "manual_seed", "seed_everything", "random_state")

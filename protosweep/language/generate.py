@@ -15,6 +15,7 @@ from protosweep.language.bank import TextBank
 from protosweep.language.engines import EngineChoice, split_name
 from protosweep.language.parsers import distinct, is_refusal, parse_list, parse_sample, without_reasoning
 from protosweep.language.requests import Engine, Reply, Request
+from protosweep.spec import Describe
 from protosweep.store import Store
 from protosweep.system.files import derive_seed, digest, file_digest
 from protosweep.system.progress import progress
@@ -59,6 +60,19 @@ class TextJob:
     count: int
     keep: Filter = field(default=list)
     words: Mapping[str, str] = field(default_factory=dict)  # for subjects whose names are ids
+
+    def fill_here(self, store: Store, options: Describe, has_gpu: bool) -> None:
+        """Fill its bank without Ray. The engine has gone when this returns, so that training can have its memory."""
+        gpu = 1 if options.gpu is None else options.gpu
+
+        def pool(llm: str, tasks: list[Task], filters: list[Filter]) -> Iterator[list[Task]]:
+            choice = EngineChoice.of(llm, options.options, options.endpoint).settled(gpu if has_gpu else 0)
+            engine = engines.enter_context(closing(choice.start(store)))
+            for own in in_batches(tasks, choice.engine, options.batch):
+                yield work(engine, own, filters)
+
+        with ExitStack() as engines:
+            fill_banks([self], store, pool)
 
     def source(self) -> dict[str, Any]:
         return {**asdict(self.recipe), "llm": split_name(self.recipe.llm)[1]}
@@ -263,21 +277,6 @@ def _saving(banks: dict[str, TextBank]) -> Iterator[Callable[[list[Task]], None]
         yield save
     finally:
         write()
-
-
-def fill_here(
-    job: TextJob, store: Store, options: dict[str, Any], endpoint: str | None, gpu: float, batch: int | None = None
-) -> None:
-    """Fill one bank without Ray. The engine has gone when this returns, so that training can have its memory."""
-
-    def pool(llm: str, tasks: list[Task], filters: list[Filter]) -> Iterator[list[Task]]:
-        choice = EngineChoice.of(llm, options, endpoint).settled(gpu)
-        engine = engines.enter_context(closing(choice.start(store)))
-        for own in in_batches(tasks, choice.engine, batch):
-            yield work(engine, own, filters)
-
-    with ExitStack() as engines:
-        fill_banks([job], store, pool)
 
 
 def _tasks(jobs: Sequence[TextJob], banks: dict[str, TextBank], store: Store) -> list[Task]:

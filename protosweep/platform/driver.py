@@ -5,9 +5,11 @@ from protosweep.platform.optuna.journal import Journal
 from protosweep.platform.optuna.sampler import OptunaSampler
 from protosweep.platform.ray.executor import RayExecutor
 from protosweep.platform.reports import REPORTINGS
+from protosweep.reports.results import SweepResults
+from protosweep.reports.write import Reporter
 from protosweep.sweeps.plan import Plan
 from protosweep.sweeps.sweep import Sweep
 
 
-def driver_for(plan: Plan) -> Sweep:
-    return Sweep(plan, RayExecutor(plan), OptunaSampler, [MirrorProcess, Journal], REPORTINGS)
+def driver_for(plan: Plan) -> Sweep[SweepResults]:
+    return Sweep(plan, RayExecutor(plan), OptunaSampler, [MirrorProcess, Journal], Reporter(REPORTINGS))

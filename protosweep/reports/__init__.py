@@ -1,1 +1,1 @@
-"""From run records to statistics, tables, figures and pages."""
+"""The facts of `analysis` as sentences, tables, figures and pages."""

@@ -9,9 +9,10 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from protosweep.system.tables import FORMULA_STARTS
+
 LONG_CELL = 22
 MAX_UNFOLDED = 6
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @dataclass

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from protosweep.analysis.sigma import Row
 from protosweep.reports.document import Figure
-from protosweep.reports.sigma import Row
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

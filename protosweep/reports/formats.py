@@ -4,13 +4,13 @@ import json
 import math
 from typing import Any
 
+from protosweep.analysis.numbers import interval_text, mean_and_sd, number, p_value
+from protosweep.analysis.sigma import Row, SigmaTable
 from protosweep.errors import counted
 from protosweep.reports import document
 from protosweep.reports.document import Grid, Part
 from protosweep.reports.latex import as_latex
 from protosweep.reports.method_text import what_is_counted
-from protosweep.reports.numbers import interval_text, mean_and_sd, number, p_value
-from protosweep.reports.sigma import Row, SigmaTable
 from protosweep.reports.standings import with_arrow
 from protosweep.statistics.comparison import Test
 

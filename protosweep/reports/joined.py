@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from protosweep.analysis.sigma import SigmaTable, how_to_count_examples, sigma_table
 from protosweep.errors import InputError, listing, unknown
 from protosweep.reports import notes, overview, search_view
 from protosweep.reports.document import Grid, Section
 from protosweep.reports.page import Files, Report
 from protosweep.reports.results import HOW_TO_GIVE_EXAMPLES, SweepResults
-from protosweep.reports.sigma import SigmaTable, how_to_count_examples, sigma_table
 from protosweep.reports.write import TABLE_SECTION, table_parts
 from protosweep.spec.metric_names import Directions
 from protosweep.spec.models import DATA_KEY

@@ -9,9 +9,9 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from protosweep.analysis.sigma import SigmaTable
 from protosweep.reports.latex_text import LONGEST_UNBROKEN, ems, latex_text
 from protosweep.reports.method_text import method_paragraph
-from protosweep.reports.sigma import SigmaTable
 from protosweep.reports.standings import Standings, differs, standings_of
 from protosweep.statistics.rows import Row
 

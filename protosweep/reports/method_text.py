@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from protosweep.analysis.sigma import Advice, SigmaTable
 from protosweep.errors import listing
-from protosweep.reports.sigma import Advice, SigmaTable
 from protosweep.statistics.rows import Row
 
 

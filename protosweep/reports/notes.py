@@ -4,11 +4,11 @@ import math
 import statistics
 from collections.abc import Collection, Iterator
 
+from protosweep.analysis.edges import edges
+from protosweep.analysis.numbers import number
+from protosweep.analysis.sigma import Advice, SigmaTable
+from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.errors import counted, listing
-from protosweep.reports.edges import edges
-from protosweep.reports.numbers import number
-from protosweep.reports.runs import SweepRuns
-from protosweep.reports.sigma import Advice, SigmaTable
 from protosweep.reports.state import runs_left
 from protosweep.search_spaces import space
 from protosweep.search_spaces.space import Domain, Range
@@ -40,8 +40,8 @@ def of_sweep(results: SweepRuns) -> Iterator[str]:
         _ignored_seeds,
     ):
         yield from notes(results)
-    for reporting in results.reportings:
-        yield from reporting.notes(results)
+    for facts in results.method_facts:
+        yield from facts.notes(results)
 
 
 def on_seeds(results: SweepRuns, table: SigmaTable) -> Iterator[str]:
@@ -264,7 +264,7 @@ def _counts(results: SweepRuns) -> Iterator[str]:
 
 def _dead_knobs(results: SweepRuns) -> Iterator[str]:
     """Settings whose change alone never changed one bit of a result."""
-    diagnostics = tuple(start for reporting in results.reportings for start in reporting.diagnostics)
+    diagnostics = tuple(start for facts in results.method_facts for start in facts.diagnostics)
 
     searched = [one for search in results.sweep.manifest.searches for one in results.scored_in(search)]
     configurations = searched or results.complete(results.final)

@@ -4,11 +4,11 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
+from protosweep.analysis.sigma import OVERALL, SigmaTable
 from protosweep.errors import counted, listing
 from protosweep.reports import notes, search_view, state
 from protosweep.reports.document import Grid
 from protosweep.reports.results import SweepResults
-from protosweep.reports.sigma import OVERALL, SigmaTable
 
 DATA_KEYS = ("data", "dataset")
 

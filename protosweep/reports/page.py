@@ -8,12 +8,12 @@ from pathlib import Path
 
 import jinja2
 
+from protosweep.analysis.sigma import SigmaTable
 from protosweep.reports import document, formats, standings
 from protosweep.reports.document import Download, Figure, Part, Section, Term
 from protosweep.reports.latex import as_latex
 from protosweep.reports.method_text import method_paragraph
 from protosweep.reports.overview import Overview
-from protosweep.reports.sigma import SigmaTable
 from protosweep.reports.terms import Glossary, statistical_terms
 
 Files = dict[str, str | bytes]

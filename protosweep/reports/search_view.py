@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from protosweep.analysis.numbers import mean_and_sd, number, settings_text
 from protosweep.reports import figures
 from protosweep.reports.document import Figure, Grid, Part
-from protosweep.reports.numbers import mean_and_sd, number, settings_text
 from protosweep.reports.results import SweepResults
 from protosweep.search_spaces.space import Range, choices
 from protosweep.statistics import effects, stats

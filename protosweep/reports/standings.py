@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from protosweep.analysis.numbers import mean_and_sd
+from protosweep.analysis.sigma import SigmaTable
 from protosweep.errors import listing
 from protosweep.reports.document import Grid
-from protosweep.reports.numbers import mean_and_sd
-from protosweep.reports.sigma import SigmaTable
 from protosweep.statistics.rows import Row
 
 TUNED, CAVEAT, DIFFERS = "†", "‡", "*"

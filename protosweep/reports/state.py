@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from protosweep.analysis.numbers import settings_text
+from protosweep.analysis.standing import runs_to_start
+from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.errors import counted, listing
 from protosweep.reports.document import Grid
-from protosweep.reports.numbers import settings_text
-from protosweep.reports.runs import SweepRuns
-from protosweep.store.standing import runs_to_start
 from protosweep.store.sweep_record import Run
 
 MAX_ERRORS, MAX_ERROR_LENGTH = 10, 300

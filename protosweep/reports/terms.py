@@ -4,9 +4,9 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
+from protosweep.analysis.sigma import SigmaTable
 from protosweep.reports.document import Figure, Grid, Part, Term
 from protosweep.reports.method_text import what_is_counted
-from protosweep.reports.sigma import SigmaTable
 
 
 def statistical_terms(table: SigmaTable) -> list[Term]:

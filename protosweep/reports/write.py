@@ -2,17 +2,20 @@
 
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
+from protosweep.analysis.numbers import number
+from protosweep.analysis.sigma import SigmaTable
 from protosweep.reports import curves, document, figures, formats, overview, search_view
 from protosweep.reports.document import PRIVATE, Grid, Listing, Part, Section
-from protosweep.reports.numbers import number
 from protosweep.reports.page import Files, Report
-from protosweep.reports.results import SweepResults
-from protosweep.reports.sigma import SigmaTable
+from protosweep.reports.reporting import Reporting
+from protosweep.reports.results import SweepResults, results_of
+from protosweep.store.sweep_record import SweepRecord
 from protosweep.system.files import replacing
 
 MAX_DOT_PLOTS = 16
@@ -135,11 +138,18 @@ def write_files(folder: Path, files: Files) -> None:
         stale.unlink(missing_ok=True)
 
 
-def write_report(results: SweepResults) -> None:
-    write_files(results.sweep.folder / "report", report_files(results))
+@dataclass(frozen=True)
+class Reporter:
+    """Writes a sweep's report into its folder. `reportings` are added to those of its methods."""
 
+    reportings: Sequence[Reporting] = ()
 
-def write_brief_report(results: SweepResults) -> None:
-    """The tables alone, for when there may be no time to draw."""
-    body = [Section(TABLE_SECTION, [*formats.grids(results.table)])]
-    write_files(results.sweep.folder / "report", _files(results, body))
+    def write(self, sweep: SweepRecord) -> SweepResults:
+        results = results_of(sweep, self.reportings)
+        write_files(sweep.folder / "report", report_files(results))
+        return results
+
+    def write_brief(self, sweep: SweepRecord) -> None:
+        """The tables alone, for when there may be no time to draw."""
+        results = results_of(sweep)
+        write_files(sweep.folder / "report", _files(results, [Section(TABLE_SECTION, [*formats.grids(results.table)])]))

@@ -8,23 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.errors import InputError
-from protosweep.runs import imports
-from protosweep.runs.command import CommandMethod
-from protosweep.runs.function import FunctionMethod
 from protosweep.runs.job import Job
 from protosweep.runs.method import Method
-from protosweep.runs.own_modules import modules_for
-from protosweep.runs.project import LITTER, Project
-from protosweep.runs.python_method import PythonMethod
-from protosweep.runs.script import Script, script_folders
-from protosweep.runs.snapshot import Snapshot, required_snapshot, take_snapshot
-from protosweep.runs.trainable import TrainableMethod
+from protosweep.runs.python import imports
+from protosweep.runs.python.function import FunctionMethod
+from protosweep.runs.python.own_modules import modules_for
+from protosweep.runs.python.python_method import PythonMethod
+from protosweep.runs.python.trainable import TrainableMethod
+from protosweep.runs.sandbox.project import LITTER, Project
+from protosweep.runs.sandbox.snapshot import Snapshot, required_snapshot, take_snapshot
+from protosweep.runs.script.command import CommandMethod
+from protosweep.runs.script.script import Script, script_folders
 from protosweep.spec import Spec
 from protosweep.spec.sections import OwnCode
 from protosweep.store import Store
 from protosweep.system.files import digest, files_under
 from protosweep.trainables.core.places import Places
-from protosweep.trainables.core.registry import built_in_class, settings_for
+from protosweep.trainables.core.registry import built_in_class, imported, settings_for
 
 
 class Snapshots:
@@ -123,3 +123,10 @@ def load_method(
 def python_method(name: str, version: str, code: Any) -> PythonMethod:
     kind = TrainableMethod if inspect.isclass(code) else FunctionMethod
     return kind(name, version, code, settings_for(getattr(code, "data_kind", None)))
+
+
+def reporting_named(name: str, folders: Sequence[Path]) -> Any:
+    """The `Reporting` that a method names in its `reports`."""
+    if name.startswith("protosweep."):
+        return imported(name)
+    return imports.import_from_folders(name, folders, callable_only=False)

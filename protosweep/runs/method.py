@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from protosweep.errors import InputError
 from protosweep.runs.attempt import Attempt
 from protosweep.runs.job import Isolation
-from protosweep.runs.snapshot import Snapshot, stored_snapshot
+from protosweep.runs.sandbox.snapshot import Snapshot, stored_snapshot
 from protosweep.search_spaces.space import Space
 from protosweep.spec import Spec
 from protosweep.spec.messages import explain

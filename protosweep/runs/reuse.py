@@ -8,9 +8,9 @@ import shutil
 from collections.abc import Callable, Collection, Sequence
 
 from protosweep.runs.method import Method
-from protosweep.runs.reads import changes_in, fingerprint, is_same_in, version_of
-from protosweep.runs.snapshot import Snapshot, stored_snapshot
-from protosweep.runs.watch import seen_in
+from protosweep.runs.sandbox.reads import changes_in, fingerprint, is_same_in, version_of
+from protosweep.runs.sandbox.snapshot import Snapshot, stored_snapshot
+from protosweep.runs.sandbox.watch import seen_in
 from protosweep.store import Record, Store
 from protosweep.store.manifest import Edit
 from protosweep.system.files import digest

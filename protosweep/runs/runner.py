@@ -9,11 +9,11 @@ from dataclasses import replace
 from protosweep.errors import RunError, WorkError, full_disk
 from protosweep.runs import surroundings
 from protosweep.runs.attempt import Attempt, PrunedError
-from protosweep.runs.checkpoint import Checkpoint
 from protosweep.runs.isolated import run_isolated
 from protosweep.runs.job import Job
 from protosweep.runs.loading import method_of
-from protosweep.runs.resuming import noting_a_start_over
+from protosweep.runs.python.checkpoint import Checkpoint
+from protosweep.runs.sandbox.resuming import noting_a_start_over
 from protosweep.store.records import INTERRUPTED, Record
 from protosweep.store.sealed_text import masked
 from protosweep.system.environment import environment, usable_cores

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from protosweep.runs.hooks.library_hooks import AfterImport
+from protosweep.runs.sandbox.hooks.library_hooks import AfterImport
 from protosweep.store.run_folder import RunFolder
 from protosweep.system.environment import outer_values
 from protosweep.system.files import sqlite_uri

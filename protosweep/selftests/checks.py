@@ -20,8 +20,7 @@ from protosweep.errors import Interrupted
 from protosweep.language.engines import EngineChoice, has_vllm
 from protosweep.language.requests import VLLM_PYTHON, Request
 from protosweep.runs import runner
-from protosweep.runs.python_method import PythonMethod
-from protosweep.runs.saved_model import load_model
+from protosweep.runs.python.python_method import PythonMethod
 from protosweep.selftests.samples import Samples
 from protosweep.selftests.tiny_models import BUILDERS, LLM_WORDS
 from protosweep.spec import load_spec
@@ -30,8 +29,9 @@ from protosweep.sweeps.plan import Plan
 from protosweep.system.devices import cap_gpu_memory, gpu_problem, missing_for_compile
 from protosweep.system.environment import usable_cores
 from protosweep.trainables.core.registry import built_in_names
-from protosweep.trainables.core.saved import Query
 from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.vision.saved import Query
+from protosweep.trainables.vision.saved_model import load_model
 
 # The largest difference from the CPU's fp32, as a share of the values' size. bf16 has 8 bits.
 TOLERANCE = {"fp32": 0.002, "auto": 0.05}

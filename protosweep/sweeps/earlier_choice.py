@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.errors import InputError, listing
-from protosweep.reports.runs import SweepRuns
 from protosweep.spec import Spec
 from protosweep.spec.nesting import with_values
 from protosweep.spec.sections import OwnCode

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from protosweep.data.columns import Columns
+from protosweep.analysis.counts import refuse_a_count_without_a_rate
+from protosweep.analysis.example_scores import ExampleTable, Functions, required_columns, wanted_columns
+from protosweep.analysis.sweep_cells import spreads_of_outputs
 from protosweep.errors import InputError, listing
-from protosweep.reports.counts import refuse_a_count_without_a_rate
-from protosweep.reports.example_scores import ExampleTable, Functions, required_columns, wanted_columns
-from protosweep.reports.results import spreads_of_outputs
+from protosweep.runs.loading import reporting_named
 from protosweep.runs.method import Method
-from protosweep.runs.own_modules import modules_for
-from protosweep.runs.reads import version_of
-from protosweep.runs.script import files_of_run
+from protosweep.runs.python.own_modules import modules_for
+from protosweep.runs.sandbox.reads import version_of
+from protosweep.runs.script.script import files_of_run
 from protosweep.spec import Examples
 from protosweep.spec.metric_names import is_test
 from protosweep.statistics.cells import refuse_other_examples
@@ -22,7 +22,7 @@ from protosweep.store import Record, Store
 from protosweep.store.run_folder import RunFolder
 from protosweep.store.spreads import read_spreads, spreads_file, write_spreads
 from protosweep.store.sweep_record import Configuration
-from protosweep.sweeps.results import reporting_named
+from protosweep.system.columns import Columns
 
 OWN_CODE = "code"
 

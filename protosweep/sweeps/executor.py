@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from protosweep.errors import Interrupted
-from protosweep.language.generate import TextJob, fill_here
 from protosweep.runs import runner
 from protosweep.sweeps.plan import Plan, Stage
 from protosweep.sweeps.schedule import Schedule
@@ -30,11 +29,8 @@ class Executor(Protocol):
     def check_resources(self) -> None:
         """Refuse a request that cannot be met."""
 
-    def describe(self, jobs: Sequence[TextJob]) -> None:
-        """Generate what the text banks lack."""
-
-    def warm(self, stages: Sequence[Stage]) -> None:
-        """Fill the caches that runs share."""
+    def prepare(self, stages: Sequence[Stage], with_caches: bool = True) -> None:
+        """Generate the inputs that these stages lack, which enter run ids. Then fill the caches that runs share."""
 
     def run(self, schedule: Schedule, stop: Stop) -> None:
         """Do the schedule's runs, and tell it of each that ends, until it has no more or a stop is wanted."""
@@ -51,16 +47,11 @@ class InProcessExecutor:
     def check_resources(self) -> None:
         """It takes what this process has."""
 
-    def describe(self, jobs: Sequence[TextJob]) -> None:
-        options = self.plan.spec.describe
-        for job in jobs:
-            gpu = 1 if options.gpu is None else options.gpu
-            if self.plan.workspace.device != "cuda":
-                gpu = 0
-            fill_here(job, self.plan.store, options.options, options.endpoint, gpu, options.batch)
-
-    def warm(self, stages: Sequence[Stage]) -> None:
-        for stage in stages:
+    def prepare(self, stages: Sequence[Stage], with_caches: bool = True) -> None:
+        workspace = self.plan.workspace
+        for job in self.plan.text_jobs(stages):
+            job.fill_here(workspace.store, self.plan.spec.describe, has_gpu=workspace.device == "cuda")
+        for stage in stages if with_caches else ():
             runner.warm(stage.arm.inputs, stage.seed, stage.test)
 
     def run(self, schedule: Schedule, stop: Stop) -> None:

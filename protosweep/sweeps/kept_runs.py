@@ -4,9 +4,9 @@ import copy
 from collections.abc import Callable
 from dataclasses import replace
 
+from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.errors import InputError, WorkError, listing
-from protosweep.reports.runs import SweepRuns
-from protosweep.runs.reads import fingerprint
+from protosweep.runs.sandbox.reads import fingerprint
 from protosweep.statistics.repeats import agreement
 from protosweep.store.manifest import Edit
 from protosweep.store.sweep_record import SweepRecord

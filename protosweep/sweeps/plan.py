@@ -2,17 +2,15 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from protosweep.errors import InputError, listing, unknown
-from protosweep.language.generate import TextJob
-from protosweep.runs.format_1_runs import Format1Runs
 from protosweep.runs.job import Job
-from protosweep.runs.loading import Snapshots
-from protosweep.runs.project_inputs import content_paths
+from protosweep.runs.loading import Snapshots, reporting_named
 from protosweep.runs.reuse import run_id_for
+from protosweep.runs.sandbox.project_inputs import content_paths
 from protosweep.search_spaces import studies
 from protosweep.search_spaces.space import Range, corners, probes, size
 from protosweep.spec import Search, Spec
@@ -24,11 +22,14 @@ from protosweep.store.manifest import Manifest, Objective, SearchInfo
 from protosweep.store.sweep_record import Configuration, SweepRecord
 from protosweep.sweeps.arms import Arm, Arms
 from protosweep.sweeps.example_keeper import own_measures
-from protosweep.sweeps.results import reporting_named
+from protosweep.sweeps.upgrade import Format1Runs
 from protosweep.system.environment import usable_cores
 from protosweep.system.files import digest
 from protosweep.trainables.core.settings import PROTOCOL, STAGED, SWITCH, Settings
 from protosweep.trainables.core.workspace import Workspace
+
+if TYPE_CHECKING:
+    from protosweep.language.generate import TextJob
 
 MAX_CORNERS = 2048
 
@@ -282,8 +283,13 @@ class Plan:
                 found[digest([arm.method.name, arm.method.version, staged, seed])] = Stage(arm, seed, test)
         return list(found.values())
 
-    def text_jobs(self) -> list[TextJob]:
-        return [job for stage in self.stages if (job := stage.arm.inputs.text_job(stage.seed))]
+    def text_jobs(self, stages: Sequence[Stage] | None = None) -> "list[TextJob]":
+        """Of these stages, or else of all."""
+        return [
+            job
+            for stage in (self.stages if stages is None else stages)
+            if (job := stage.arm.inputs.text_job(stage.seed))
+        ]
 
     def paths(self) -> list[str]:
         """The files and folders that every node must see."""
@@ -316,10 +322,7 @@ class Plan:
         yield from self._search_notes()
         for search in self.tuned.values():
             yield from (f"{search.info.title}: {note}" for note in search.plan._search_notes())
-        for _, findings in self.workspace.data.values():
-            yield from findings.warnings[:5]
-            if len(findings.warnings) > 5:
-                yield f"{len(findings.warnings) - 5} more warnings: 'protosweep data check' lists them"
+        yield from self.workspace.notes
 
 
 def settings_in_format_1(arm: Arm) -> Settings | None:

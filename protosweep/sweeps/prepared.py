@@ -10,13 +10,13 @@ from protosweep.system.files import digest
 class Prepared:
     """The plan's stages cannot foresee a winner's fresh seeds, or those that `seeds: auto` adds."""
 
-    def __init__(self, plan: Plan, warm: Callable[[Sequence[Stage]], None]) -> None:
-        self.plan, self.warm = plan, warm
+    def __init__(self, plan: Plan, prepare: Callable[[Sequence[Stage]], None]) -> None:
+        self.plan, self.prepare = plan, prepare
         self.follows_the_seed = any(stage.arm.inputs.per_seed_cache() is not None for stage in plan.stages)
         self.filled: set[str] = set()
 
     def fill(self, stages: Sequence[Stage]) -> None:
-        self.warm(stages)
+        self.prepare(stages)
         for stage in stages:
             self.filled |= {_key(stage, stage.test), _key(stage, False)}
 

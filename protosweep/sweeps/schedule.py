@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from protosweep.errors import WorkError
 from protosweep.runs.job import Job
 from protosweep.runs.reuse import changed_reads
-from protosweep.runs.snapshot import required_snapshot
+from protosweep.runs.sandbox.snapshot import required_snapshot
 from protosweep.store.sweep_record import Configuration, Run, SweepRecord
 from protosweep.sweeps.phases import Assignment, Phase
 from protosweep.system.progress import progress, say

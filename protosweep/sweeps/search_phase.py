@@ -8,18 +8,18 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+from protosweep.analysis.numbers import settings_text
 from protosweep.errors import InputError, listing, unknown
-from protosweep.reports.numbers import settings_text
 from protosweep.runs.job import Floor
+from protosweep.search.bought_seeds import BoughtSeedsSearch
+from protosweep.search.every_seed import EverySeedSearch
+from protosweep.search.search import NewSampler, Past, Trial
 from protosweep.store.manifest import of_repeat
 from protosweep.store.records import Record
 from protosweep.store.sweep_record import Configuration, Run, SweepRecord
-from protosweep.sweeps.bought_seeds import BoughtSeedsSearch
-from protosweep.sweeps.every_seed import EverySeedSearch
 from protosweep.sweeps.identity import values_in_space
 from protosweep.sweeps.phases import Assignment, Changes, Phase, enrol
 from protosweep.sweeps.plan import Plan, Tuned
-from protosweep.sweeps.search import NewSampler, Past, Trial
 from protosweep.sweeps.search_task import task_of
 from protosweep.sweeps.tested_phase import tested_phase
 from protosweep.system.files import digest

@@ -5,13 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 from protosweep.errors import InputError
+from protosweep.search.search import Task, Values
 from protosweep.search_spaces.space import Domain, Range, Space, choices, holds, only_active
 from protosweep.spec.nesting import ABSENT, value_at
 from protosweep.spec.tested import Limit
 from protosweep.store.manifest import Objective
 from protosweep.sweeps.arms import Arm
 from protosweep.sweeps.plan import Plan, Tuned
-from protosweep.sweeps.search import Task, Values
 
 
 def task_of(plan: Plan, tuned: Tuned) -> Task:

@@ -26,11 +26,11 @@ def run_one(plan: Plan, label: str | None, seed: int, test: bool) -> Record:
         say(f"Note: {listing(sorted(arm.ignored), 20)}: no effect on {arm.method.name} with these settings")
     for note in arm.inputs.notes():
         say(f"Note: {note}")
-    if text_job := arm.inputs.text_job(seed):
-        executor.describe([text_job])
+    stages = [Stage(arm, seed, test)]
+    executor.prepare(stages, with_caches=False)
     job = plan.job(arm, seed, test)
     if not job.is_met_by(plan.store.record(job.id)):
-        executor.warm([Stage(arm, seed, test)])
+        executor.prepare(stages)
     with stop_on_signals(plan.workspace, signal.SIGINT, signal.SIGTERM):
         record = runner.run(job, plan.workspace)
     if not job.is_met_by(record):

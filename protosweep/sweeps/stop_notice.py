@@ -4,15 +4,15 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from protosweep.reports.write import write_brief_report
 from protosweep.store.sweep_record import SweepRecord
-from protosweep.sweeps.results import results_of
 
 POLL_SECONDS = 0.1
 
 
 @contextmanager
-def noticing_a_stop(record: SweepRecord, is_requested: Callable[[], bool]) -> Iterator[None]:
+def noticing_a_stop(
+    record: SweepRecord, is_requested: Callable[[], bool], write_table: Callable[[SweepRecord], None]
+) -> Iterator[None]:
     """Tell the other nodes, and write the table of what has finished: `ray job stop` kills after three seconds."""
     over = threading.Event()
 
@@ -23,7 +23,7 @@ def noticing_a_stop(record: SweepRecord, is_requested: Callable[[], bool]) -> It
                     record.request_stop()
                     current = SweepRecord(record.store, record.name)
                     if current.stored_manifest:
-                        write_brief_report(results_of(current))
+                        write_table(current)
                 return
 
     thread = threading.Thread(target=watch, daemon=True)

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
+from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.errors import InputError, unknown
-from protosweep.reports.reporting import Reporting
-from protosweep.reports.results import SweepResults
-from protosweep.reports.write import write_report
 from protosweep.runs.signals import stop_on_signals
+from protosweep.search.search import NewSampler
 from protosweep.store.driver_log import logged_driver, spent_before_the_requeue
 from protosweep.store.manifest import Edit, Manifest
 from protosweep.store.sweep_record import Configuration, Run, SweepRecord
@@ -24,13 +23,13 @@ from protosweep.sweeps.identity import Differences, changes, identity, kept_obje
 from protosweep.sweeps.kept_runs import checked_edits
 from protosweep.sweeps.plan import Plan
 from protosweep.sweeps.prepared import Prepared
-from protosweep.sweeps.results import results_of
 from protosweep.sweeps.schedule import Schedule
-from protosweep.sweeps.search import NewSampler
 from protosweep.sweeps.search_phase import SearchPhase
 from protosweep.sweeps.stop_notice import noticing_a_stop
 from protosweep.system.files import exists_now
 from protosweep.system.progress import say
+
+Results = TypeVar("Results", bound=SweepRuns, covariant=True)
 
 
 class Mirror(Protocol):
@@ -43,7 +42,13 @@ class Mirror(Protocol):
     def close(self) -> None: ...
 
 
-class Sweep:
+class Reporter(Protocol[Results]):
+    def write(self, sweep: SweepRecord) -> Results: ...
+
+    def write_brief(self, sweep: SweepRecord) -> None: ...
+
+
+class Sweep(Generic[Results]):
     """Runs a plan under its name. `run` and `retry` give the results, and how many runs they trained."""
 
     def __init__(
@@ -51,18 +56,18 @@ class Sweep:
         plan: Plan,
         executor: Executor,
         new_sampler: NewSampler,
-        new_mirrors: Sequence[Callable[[SweepRecord], Mirror]] = (),
-        reportings: Sequence[Reporting] = (),
+        new_mirrors: Sequence[Callable[[SweepRecord], Mirror]],
+        reporter: Reporter[Results],
     ) -> None:
         self.plan, self.spec, self.executor = plan, plan.spec, executor
-        self.new_sampler, self.new_mirrors, self.reportings = new_sampler, new_mirrors, reportings
+        self.new_sampler, self.new_mirrors, self.reporter = new_sampler, new_mirrors, reporter
         self.record = SweepRecord(plan.store, self.spec.name)
         self.examples = ExampleKeeper(plan.store, self.spec.folders)
         self.trained = 0
         self.clock_start = time.monotonic() - spent_before_the_requeue(self.record.folder)
         self.deadline = self.clock_start + self.spec.budget if self.spec.budget else None
 
-    def run(self, restart: bool = False, keep_runs: bool = False, slurm_job: str = "") -> tuple[SweepResults, int]:
+    def run(self, restart: bool = False, keep_runs: bool = False, slurm_job: str = "") -> tuple[Results, int]:
         self.plan.check_search(None if restart else self.record.stored_manifest)
         with self._only_driver():
             if self.spec.resources.gpu and self.record.stored_manifest is None:
@@ -77,14 +82,14 @@ class Sweep:
         jobs = self.plan.text_jobs()
         if any(job.shortfalls(self.plan.store) for job in jobs):
             with self._stoppable(signal.SIGTERM):
-                self.executor.describe(jobs)
+                self.executor.prepare(self.plan.stages, with_caches=False)
         if restart:
             for key in list(self.record.configurations):
                 self.record.remove(key)
         self.record.save_manifest(replace(manifest, banks=sorted({job.path(self.plan.store).name for job in jobs})))
         return SearchPhase(self.plan, self.record, self.new_sampler, self.deadline)
 
-    def retry(self, wanted: Sequence[str] = ()) -> tuple[SweepResults, int]:
+    def retry(self, wanted: Sequence[str] = ()) -> tuple[Results, int]:
         """Only the failed runs whose ids start with one of `wanted`, or all of them."""
         with self._only_driver():
             self.plan.check_inputs()
@@ -100,7 +105,7 @@ class Sweep:
                 say(f"No run of '{self.spec.name}' has failed, so there is nothing to retry")
             return self._logged(lambda: self._do(phases.second_try(self.plan, self.record, runs)))
 
-    def _logged(self, work: Callable[[], tuple[SweepResults, int]]) -> tuple[SweepResults, int]:
+    def _logged(self, work: Callable[[], tuple[Results, int]]) -> tuple[Results, int]:
         with logged_driver(self.record.folder, self.clock_start) as driver:
             results, trained = work()
             if failed := sum(run.state == "failed" for run in results.all_runs):
@@ -121,7 +126,10 @@ class Sweep:
     @contextmanager
     def _stoppable(self, *signals: int) -> Iterator[None]:
         workspace = self.plan.workspace
-        with stop_on_signals(workspace, *signals), noticing_a_stop(self.record, workspace.stop_requested):
+        with (
+            stop_on_signals(workspace, *signals),
+            noticing_a_stop(self.record, workspace.stop_requested, self.reporter.write_brief),
+        ):
             try:
                 yield
             except Exception:
@@ -170,7 +178,7 @@ class Sweep:
             return edits
 
         def train(phase: phases.Phase) -> None:
-            prepared = Prepared(self.plan, self.executor.warm)
+            prepared = Prepared(self.plan, self.executor.prepare)
             schedule = Schedule(phase, self.record, lambda _configuration: None, prepared.lacking)
             if schedule.has_work():
                 self._train(schedule, prepared, [])
@@ -178,7 +186,7 @@ class Sweep:
         return edits + checked_edits(differences.stale, self.plan, self.record, train)
 
     def _runs_to_retry(self, wanted: Sequence[str]) -> list[Run]:
-        shown = set(results_of(self.record).metrics)
+        shown = set(SweepRuns(self.record).metrics)
         failed = []
         for run in self.record.all_runs():
             undefined = run.record and run.configuration.phase != "search" and shown.intersection(run.record.not_finite)
@@ -189,7 +197,7 @@ class Sweep:
                 raise InputError(unknown("failed run", prefix, [run.id for run in failed] or ["(none has failed)"]))
         return [run for run in failed if not wanted or run.id.startswith(tuple(wanted))]
 
-    def _do(self, phase: phases.Phase) -> tuple[SweepResults, int]:
+    def _do(self, phase: phases.Phase) -> tuple[Results, int]:
         """However the runs end, the report is written and the mirrors catch up."""
         with ExitStack() as exits:
             mirrors = [exits.enter_context(closing(new(self.record))) for new in self.new_mirrors]
@@ -198,25 +206,20 @@ class Sweep:
                 for mirror in mirrors:
                     mirror.changed(configuration)
 
-            prepared = Prepared(self.plan, self.executor.warm)
+            prepared = Prepared(self.plan, self.executor.prepare)
             schedule = Schedule(phase, self.record, tell_mirrors, prepared.lacking, self._keep_examples)
             try:
                 if schedule.has_work():
                     self._train(schedule, prepared, mirrors)
             finally:
                 with ThreadPoolExecutor(1) as pool:  # Ray takes seconds to end, and mostly waits
-                    written = pool.submit(self._write_report)
+                    written = pool.submit(self.reporter.write, self.record)
                     self.executor.close()
         return written.result(), self.trained
 
     def _keep_examples(self, run: Run) -> None:
         if run.record and self.examples.wants(run.configuration):
             self.examples.take(self.plan.arm_of(run.configuration).method, run.record, run.configuration)
-
-    def _write_report(self) -> SweepResults:
-        results = results_of(self.record, self.reportings)
-        write_report(results)
-        return results
 
     def _train(self, schedule: Schedule, prepared: Prepared, mirrors: Sequence[Mirror]) -> None:
         workspace = self.plan.workspace

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from protosweep.analysis.cells import Result, cells_of
+from protosweep.analysis.counts import add_counts
+from protosweep.analysis.sweep_runs import table_metrics
 from protosweep.errors import InputError, unknown
-from protosweep.reports.cells import Result, cells_of
-from protosweep.reports.counts import add_counts
-from protosweep.reports.runs import table_metrics
 from protosweep.runs.job import Job
 from protosweep.spec import Examples
 from protosweep.spec.tested import FIRST_SEEDS

@@ -10,7 +10,7 @@ import pytest
 
 import protosweep
 from protosweep import InputError
-from protosweep.store import housekeeping
+from protosweep.sweeps import housekeeping
 from protosweep.system.files import digest
 from tests import support
 

@@ -57,7 +57,7 @@ def test_each_seeds_views_are_encoded_before_the_trials(views, store, monkeypatc
     }
     plan = Plan(load_spec(spec), store)
     assert [(stage.seed, stage.test) for stage in plan.stages] == [(0, False), (1, False), (5, True)]
-    InProcessExecutor(plan).warm(plan.stages)
+    InProcessExecutor(plan).prepare(plan.stages)
     monkeypatch.delattr(drawing, "draw_views")
     for seed, test in [(0, False), (1, False), (5, True)]:
         assert runner.run(plan.job(plan.point({"lr": 0.2}), seed, test), plan.workspace).state == "done"

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import protosweep
+from protosweep.analysis.sigma import sigma_table
 from protosweep.reports import figures, formats, standings
-from protosweep.reports.sigma import sigma_table
 from protosweep.statistics.cells import Cell
 from tests import support
 from tests.support import sweeps_to_read

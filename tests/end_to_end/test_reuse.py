@@ -9,9 +9,9 @@ import pytest
 
 import protosweep
 from protosweep import InputError
-from protosweep.runs import project
-from protosweep.store import housekeeping
+from protosweep.runs.sandbox import project
 from protosweep.store.sweep_record import SweepRecord
+from protosweep.sweeps import housekeeping
 from tests import support
 from tests.support.projects import KINDS, READ, spec_of
 

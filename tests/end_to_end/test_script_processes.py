@@ -12,7 +12,8 @@ import pytest
 
 import protosweep
 from protosweep import WorkError
-from protosweep.runs import readings, script_run
+from protosweep.runs.readers import readings
+from protosweep.runs.script import script_run
 from tests import support
 
 pytestmark = pytest.mark.usefixtures("in_process", "in_a_project")

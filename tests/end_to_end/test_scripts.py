@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import protosweep
 from protosweep import InputError, WorkError
-from protosweep.runs.command_line import filled, split_command
-from protosweep.runs.config_copy import config_with
-from protosweep.runs.readings import Readings
+from protosweep.runs.readers.readings import Readings
+from protosweep.runs.script.command_line import filled, split_command
+from protosweep.runs.script.config_copy import config_with
 from protosweep.spec import Source
 from protosweep.system.lines import Lines
 from tests import support

@@ -9,8 +9,8 @@ import pytest
 
 import protosweep
 from protosweep import WorkError
-from protosweep.runs import project, watch
-from protosweep.store import housekeeping
+from protosweep.runs.sandbox import project, watch
+from protosweep.sweeps import housekeeping
 from tests import support
 from tests.support.projects import KINDS, files_in, kept_files, spec_of
 

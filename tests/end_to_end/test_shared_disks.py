@@ -12,7 +12,7 @@ import pytest
 
 import protosweep
 from protosweep.platform.ray.cluster import problem_here
-from protosweep.runs.checkpoint import Checkpoint
+from protosweep.runs.python.checkpoint import Checkpoint
 from protosweep.store.run_folder import RunFolder
 from protosweep.system import files
 from tests.support import toy

@@ -9,7 +9,6 @@ import pytest
 
 import protosweep
 from protosweep.language.engines import VLLM_PYTHON, EngineChoice, has_vllm
-from protosweep.language.generate import fill_here
 from protosweep.language.vllm_engine import root_cause, wait_until_ended
 from protosweep.platform.ray.cluster import Cluster
 from protosweep.platform.ray.describe import describe
@@ -46,7 +45,7 @@ def is_gone(start):
 def test_it_follows_describe_gpu_in_a_fresh_process_that_is_gone_afterwards(
     events, model, store, gpu, options, expected
 ):
-    fill_here(job_for(["boot"], 3, model, per_reply=1), store, options, None, gpu)
+    job_for(["boot"], 3, model, per_reply=1).fill_here(store, Describe(options=options, gpu=gpu), has_gpu=True)
     (start,) = events("start")
     assert start["arguments"] == {"max_model_len": 2048} | expected
     assert (start["torch"], start["VLLM_WORKER_MULTIPROC_METHOD"]) == (False, "spawn")
@@ -56,7 +55,7 @@ def test_it_follows_describe_gpu_in_a_fresh_process_that_is_gone_afterwards(
 def test_it_gets_hundreds_of_calls_at_once_and_starts_once_for_all_filter_rounds(events, model, store):
     job = job_for([f"boot {number}" for number in range(100)], 10, model, per_reply=1)
     job.keep = lambda lines: lines[::5]
-    fill_here(job, store, {}, None, 1)
+    job.fill_here(store, Describe(), has_gpu=True)
     assert {len(lines) for lines in job.lines(store)} == {10}
     assert len(events("start")) == 1
     assert events("generate")[0]["calls"] == 520 and len(events("generate")) > 4
@@ -64,7 +63,7 @@ def test_it_gets_hundreds_of_calls_at_once_and_starts_once_for_all_filter_rounds
 
 def test_a_failed_start_shows_vllms_own_error_and_keeps_its_log(events, model, store):
     with pytest.raises(protosweep.WorkError, match="did not start: ValueError: the KV cache needs 99 GiB") as failure:
-        fill_here(job_for(["boot"], 3, model), store, {"max_model_len": 10**6}, None, 1)
+        job_for(["boot"], 3, model).fill_here(store, Describe(options={"max_model_len": 10**6}), has_gpu=True)
     (log,) = store.home.glob("logs/*")
     assert str(log) in str(failure.value) and "See root cause above" in log.read_text()
     assert is_gone(events("start")[0])

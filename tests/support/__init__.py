@@ -67,11 +67,12 @@ def sweep_in_process(monkeypatch):
     from protosweep.platform.optuna.journal import Journal
     from protosweep.platform.optuna.sampler import OptunaSampler
     from protosweep.platform.reports import REPORTINGS
+    from protosweep.reports.write import Reporter
     from protosweep.sweeps.executor import InProcessExecutor
     from protosweep.sweeps.sweep import Sweep
 
     def driver_for(plan):
-        return Sweep(plan, InProcessExecutor(plan), OptunaSampler, [Journal], REPORTINGS)
+        return Sweep(plan, InProcessExecutor(plan), OptunaSampler, [Journal], Reporter(REPORTINGS))
 
     monkeypatch.setattr("protosweep.platform.driver.driver_for", driver_for)
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from protosweep import spec
 from protosweep.platform.optuna.sampler import OptunaSampler
-from protosweep.sweeps.bought_seeds import BoughtSeedsSearch
-from protosweep.sweeps.every_seed import EverySeedSearch
-from protosweep.sweeps.search import Past, Task
+from protosweep.search.bought_seeds import BoughtSeedsSearch
+from protosweep.search.every_seed import EverySeedSearch
+from protosweep.search.search import Past, Task
 
 SEARCH_SEEDS = 3
 

@@ -6,8 +6,11 @@ import random
 import numpy as np
 
 from protosweep import spec
+from protosweep.analysis.sigma import sigma_table, tested_rows
 from protosweep.platform.optuna.sampler import OptunaSampler
-from protosweep.reports.sigma import sigma_table, tested_rows
+from protosweep.search.bought_seeds import BoughtSeedsSearch
+from protosweep.search.every_seed import EverySeedSearch
+from protosweep.search.search import Past, Task
 from protosweep.search_spaces.space import Range
 from protosweep.spec.metric_names import Directions
 from protosweep.spec.tested import FIRST_SEEDS
@@ -15,9 +18,6 @@ from protosweep.statistics import effects
 from protosweep.statistics.cells import Cell
 from protosweep.statistics.comparison import Rule
 from protosweep.statistics.stopping import next_counts
-from protosweep.sweeps.bought_seeds import BoughtSeedsSearch
-from protosweep.sweeps.every_seed import EverySeedSearch
-from protosweep.sweeps.search import Past, Task
 
 SPACE = {"x": Range(low=0.01, high=2, log=True), "k": [3, 5, 7, 10]}
 NO_PAST = Past()

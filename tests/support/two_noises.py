@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from protosweep.analysis.sigma import sigma_table
 from protosweep.numerics.curve import Leaders, curve_metrics
-from protosweep.reports.sigma import sigma_table
 from protosweep.search_spaces.space import Range
 from protosweep.spec.metric_names import Directions
 from protosweep.spec.tested import FIRST_SEEDS

@@ -12,7 +12,6 @@ from protosweep.language.bank import TextBank
 from protosweep.language.chat import chat_ids, load_tokenizer
 from protosweep.language.endpoint import Address, EndpointEngine
 from protosweep.language.engines import EngineChoice
-from protosweep.language.generate import fill_here
 from protosweep.language.parsers import distinct, parse_list, parse_sample
 from protosweep.language.requests import Request
 from protosweep.platform.ray.cluster import Cluster
@@ -27,7 +26,7 @@ KEY = "sk-made-up-for-this-test"
 
 
 def fill(job, store, **options):
-    fill_here(job, store, options, None, gpu=False)
+    job.fill_here(store, Describe(options=options), has_gpu=False)
     return job.lines(store)
 
 
@@ -241,7 +240,7 @@ def test_a_refused_parameter_is_adapted_where_that_changes_no_meaning_and_else_n
 def test_azures_address_is_taken_as_it_is_pasted(llm, store, monkeypatch, ending):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     address = f"{llm.url.removesuffix('/v1')}/openai/deployments/mine{ending}?api-version=2024-10-21"
-    fill_here(job_for(["boot"]), store, {}, Describe(endpoint=address).endpoint, gpu=0)
+    job_for(["boot"]).fill_here(store, Describe(endpoint=address), has_gpu=False)
     (call,) = llm.calls
     assert (call["path"], call["api-key"]) == ("/openai/deployments/mine/chat/completions?api-version=2024-10-21", KEY)
     assert Address("https://mine.openai.azure.com/", KEY).base_url == "https://mine.openai.azure.com/openai/v1"

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from protosweep.analysis.sigma import sigma_table
 from protosweep.reports.latex import as_latex
-from protosweep.reports.sigma import sigma_table
 from protosweep.statistics.cells import Cell
 from tests.support.sweeps_to_read import ODD_NAMES
 

@@ -17,7 +17,8 @@ from protosweep import InputError
 from protosweep.backbones import loading, prompts, source
 from protosweep.backbones.encoder import Encoder
 from protosweep.spec import load_spec
-from protosweep.store import Store, housekeeping
+from protosweep.store import Store
+from protosweep.sweeps import housekeeping
 from protosweep.sweeps.plan import Plan
 from protosweep.system.files import digest
 from protosweep.system.hub import support_files, weight_files

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import scipy
 
-from protosweep.reports.edges import edges
+from protosweep.analysis.edges import edges
+from protosweep.search import every_seed, pruning
+from protosweep.search.model import Beliefs, SeedModel
+from protosweep.search.search import Past, Trial
 from protosweep.search_spaces.coordinates import Coordinates
 from protosweep.search_spaces.space import Choices, Range, grid
 from protosweep.statistics.ranking import pareto_front
-from protosweep.statistics.seed_model import Beliefs, SeedModel
-from protosweep.sweeps import every_seed, pruning
-from protosweep.sweeps.search import Past, Trial
 from tests import support
 from tests.support import search_tables, simulation
 from tests.support.simulation import SPACE, drive, new_search

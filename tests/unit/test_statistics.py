@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats as scipy_stats
 
+from protosweep.analysis.sigma import sigma_table
 from protosweep.reports import formats
-from protosweep.reports.sigma import sigma_table
 from protosweep.statistics import stats
 from protosweep.statistics.cells import Cell
 from tests.support.two_noises import cell_of

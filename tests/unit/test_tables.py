@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 
 import protosweep
 from protosweep import InputError
-from protosweep.data import tables
 from protosweep.data.readers import read_dataset
 from protosweep.language.bank import TextBank
 from protosweep.reports import formats
 from protosweep.reports.write import table_page
+from protosweep.system import tables
 from tests import support
 
 RESULTS = "method,seed,auc\nNA,0,23.5\nNA,1,24.25\n007,0,25\n007,1,26.125\n"

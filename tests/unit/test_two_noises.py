@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics
 
+from protosweep.analysis.sigma import sigma_table
 from protosweep.data.readers import read_dataset
 from protosweep.reports import formats
-from protosweep.reports.sigma import sigma_table
 from protosweep.statistics import resamples, sequential
 from protosweep.statistics.cells import Cell
 from protosweep.statistics.comparison import Rule

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from protosweep.runs.readings import MAX_ROWS
+from protosweep.runs.readers.readings import MAX_ROWS
 from protosweep.search_spaces.space import ends
 from protosweep.spec.metric_names import is_sealed, is_test
 from protosweep.store.records import INTERRUPTED, Record, unsealed

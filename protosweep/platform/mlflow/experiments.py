@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from protosweep.analysis.cells import Result, Results, test_metrics_if_any
 from protosweep.errors import InputError, first_line, listing, unknown
 from protosweep.platform.mlflow.client import MlflowClient, all_runs
 from protosweep.platform.mlflow.places import experiment_name, without_secrets
-from protosweep.reports.cells import Result, Results, test_metrics_if_any
 
 
 def read_experiment(uri: str, name: str, metrics: Sequence[str], method_key: str, seed_key: str) -> Results:

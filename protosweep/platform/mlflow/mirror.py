@@ -5,6 +5,8 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from protosweep.analysis.lookup import log_text
+from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.platform.mlflow import view
 from protosweep.platform.mlflow.client import Tracker
 from protosweep.platform.mlflow.desired import (
@@ -18,8 +20,6 @@ from protosweep.platform.mlflow.desired import (
 )
 from protosweep.platform.mlflow.places import is_in_the_home, tracking_uri, without_secrets
 from protosweep.platform.mlflow.writer import DESCRIPTION, HOME, Known, RunWriter, now, unless_edited
-from protosweep.reports.runs import SweepRuns
-from protosweep.store.lookup import log_text
 from protosweep.store.sweep_record import Configuration, Run, SweepRecord, is_complete
 from protosweep.system.files import digest
 from protosweep.system.secrets import hide_in_text, hider_for

@@ -10,13 +10,13 @@ from typing import Any
 import mlflow.pyfunc
 
 from protosweep.errors import InputError
-from protosweep.runs.imports import own_sources, source_root
-from protosweep.runs.saved_model import copy_model, load_model, method_of_run
+from protosweep.runs.python.imports import own_sources, source_root
 from protosweep.store import Store
 from protosweep.store.run_folder import RunFolder
 from protosweep.store.sweep_record import Run, SweepRecord
-from protosweep.trainables.core.saved import Query
 from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.vision.saved import Query
+from protosweep.trainables.vision.saved_model import copy_model, load_model, method_of_run
 
 # The model carries protosweep's own code. These are what that code imports when it predicts.
 REQUIREMENTS = (

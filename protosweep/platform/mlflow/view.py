@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.platform.mlflow.desired import LABEL_SUFFIX, first_seed_name, mean_name, mixed_settings
 from protosweep.platform.mlflow.places import name_for
-from protosweep.reports.runs import SweepRuns
 from protosweep.statistics.ranking import best_first
 from protosweep.store.sweep_record import Configuration
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import optuna
 
+from protosweep.analysis.numbers import p_value
 from protosweep.errors import listing
 from protosweep.platform.optuna.sampler import as_choice, distribution
 from protosweep.reports.document import Grid, Part
-from protosweep.reports.numbers import p_value
 from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
 from protosweep.reports.search_view import MATTERED_SECTION, is_drawn, of_search, setting_figures

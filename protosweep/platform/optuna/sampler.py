@@ -10,9 +10,9 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
+from protosweep.search.search import Evidence, Task, Values
 from protosweep.search_spaces.coordinates import Axis, Coordinates, share_of
 from protosweep.search_spaces.space import Domain, Range, choices
-from protosweep.sweeps.search import Evidence, Task, Values
 from protosweep.system.files import derive_seed
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)

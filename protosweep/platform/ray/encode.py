@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from protosweep.backbones.loading import load
 from protosweep.platform.ray.cluster import Cluster
 from protosweep.platform.ray.pool import over_actors
 from protosweep.runs import runner
 from protosweep.runs.loading import load_method
-from protosweep.runs.snapshot import required_snapshot
+from protosweep.runs.sandbox.snapshot import required_snapshot
 from protosweep.sweeps.plan import Plan, Stage
 from protosweep.system.devices import hide_gpus
 from protosweep.system.progress import progress
@@ -109,8 +110,7 @@ def encode(plan: Plan, wanted: Sequence[Stage], cluster: Cluster, trial: dict[st
         # The driver never touches a card: its CUDA context would stay beside the trials.
         if on_gpu or not (cluster.private or len(cluster.nodes()) == 1):
             return cluster.call(_warm_or_list, trial, stages, can_share)
-        here = Workspace(plan.store, gpu=False)
-        here.data, here.stop_requested = plan.workspace.data, plan.workspace.stop_requested
+        here = plan.workspace.on_the_cpu()
         return _warm_or_list(Stages(described, here), can_share)
 
     if shards := warm_or_list(actors > 1):
@@ -121,3 +121,4 @@ def encode(plan: Plan, wanted: Sequence[Stage], cluster: Cluster, trial: dict[st
                 advance(images)
                 plan.workspace.pause_point()
         warm_or_list(False)
+    load.cache_clear()  # the driver's memory goes to the trials

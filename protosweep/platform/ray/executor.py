@@ -4,11 +4,8 @@ import functools
 import time
 from collections.abc import Sequence
 
-from protosweep.backbones.loading import load
 from protosweep.errors import Interrupted
-from protosweep.language.generate import TextJob
 from protosweep.platform.ray.cluster import Cluster
-from protosweep.platform.ray.describe import describe
 from protosweep.platform.ray.encode import encode
 from protosweep.sweeps.executor import Stop
 from protosweep.sweeps.plan import Plan, Stage
@@ -44,13 +41,14 @@ class RayExecutor:
     def check_resources(self) -> None:
         _ = self.resources
 
-    def describe(self, jobs: Sequence[TextJob]) -> None:
-        self.check_resources()
-        describe(jobs, self.plan.spec.describe, self.cluster, self.plan.spec.folders, self.plan.workspace.pause_point)
+    def prepare(self, stages: Sequence[Stage], with_caches: bool = True) -> None:
+        plan, resources = self.plan, self.resources
+        if jobs := plan.text_jobs(stages):
+            from protosweep.platform.ray.describe import describe
 
-    def warm(self, stages: Sequence[Stage]) -> None:
-        encode(self.plan, stages, self.cluster, self.resources)
-        load.cache_clear()  # the driver's memory goes to the trials
+            describe(jobs, plan.spec.describe, self.cluster, plan.spec.folders, plan.workspace.pause_point)
+        if with_caches:
+            encode(plan, stages, self.cluster, resources)
 
     def run(self, schedule: Schedule, stop: Stop) -> None:
         from protosweep.platform.ray.tune import run_trials

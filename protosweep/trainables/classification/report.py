@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from protosweep.analysis.example_scores import sample_in_order, sample_of
 from protosweep.reports import figures
 from protosweep.reports.document import Download, Figure, Gallery, Part, Term, csv_text
-from protosweep.reports.example_scores import sample_in_order, sample_of
 from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
 from protosweep.statistics.examples import PERCENT, Spread

@@ -16,10 +16,10 @@ from protosweep.trainables.compositional.inputs import CompositionalInputs
 from protosweep.trainables.compositional.model import Reader
 from protosweep.trainables.compositional.scorer import Scorer
 from protosweep.trainables.compositional.settings import CompositionalSettings
-from protosweep.trainables.core.saved import Guesses, Query, Saved
 from protosweep.trainables.core.workspace import Workspace
 from protosweep.trainables.vision.checkpoints import under
-from protosweep.trainables.vision.inputs import check_backbone
+from protosweep.trainables.vision.inputs import check_backbone, encoder_in
+from protosweep.trainables.vision.saved import Guesses, Query, Saved
 
 
 class CompositionalMethod:
@@ -57,7 +57,7 @@ class CompositionalMethod:
 
     @classmethod
     def new_model(cls, settings: Any, workspace: Workspace, attrs: list[str], objs: list[str]) -> models.Model:
-        encoder = workspace.encoder(settings.backbone, settings.precision)
+        encoder = encoder_in(workspace, settings.backbone, settings.precision)
         model = cls.model_class(settings)(settings, encoder, settings.words(attrs), settings.words(objs))
         return model.to(workspace.device)
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from protosweep.analysis.example_scores import sample_in_order
+from protosweep.analysis.numbers import number
 from protosweep.numerics.curve import Leaders, curve, curve_metrics
 from protosweep.reports import figures
 from protosweep.reports.document import Figure, Grid, Part, Term
-from protosweep.reports.example_scores import sample_in_order
-from protosweep.reports.numbers import number
 from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
 from protosweep.reports.write import TABLE_SECTION

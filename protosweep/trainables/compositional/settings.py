@@ -6,8 +6,8 @@ from pydantic import Field, field_validator
 
 from protosweep.data.dataset import as_text
 from protosweep.system.files import derive_seed
-from protosweep.trainables.core.places import Places
 from protosweep.trainables.core.settings import EXECUTION, PROTOCOL, STAGED, SWITCH, Content, When
+from protosweep.trainables.vision.places import find_data
 from protosweep.trainables.vision.recipe import Recipe
 from protosweep.trainables.vision.settings import VisionSettings
 
@@ -18,7 +18,7 @@ TextChunk = Annotated[int | None, EXECUTION, When(lambda settings: settings.has_
 class CompositionalSettings(VisionSettings):
     """What evaluation needs."""
 
-    test_data: Annotated[str | None, Content(Places.required), STAGED, PROTOCOL] = Field(
+    test_data: Annotated[str | None, Content(find_data), STAGED, PROTOCOL] = Field(
         None, description="Another data set whose test split is scored, with no retraining."
     )
     open_world: Annotated[bool, SWITCH, STAGED] = Field(True, description="False scores only the closed world.")

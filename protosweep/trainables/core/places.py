@@ -1,15 +1,9 @@
 """Where the paths in a spec lead. All become absolute, as a job's working directory is a temporary copy."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-from protosweep.data import catalog
-from protosweep.language.engines import split_name, with_origin
-from protosweep.store import Store
-from protosweep.system.hub import holds_model
 
 DATA_KEYS = ("data", "test_data")
 TEXT_KEYS = ("descriptions", "concepts")
@@ -36,30 +30,8 @@ class Places:
         found = self.existing(text)
         if not text or os.path.isabs(found):
             return os.path.abspath(found) if text else text
-        if text in catalog.COMPOSITIONAL or text in catalog.CLASSIFICATION:
-            return str(self.home / "data" / text)
         return os.path.abspath(self.folders[0] / Path(text).expanduser())
 
     def path_or_name(self, text: str) -> str:
         """For a value that may be a name, such as `mnist`."""
         return self.required(text) if text.startswith((".", "~")) else self.existing(text)
-
-    def llm(self, text: str) -> str:
-        engine, name = split_name(text)
-        located = text if engine == "openai" else text.removesuffix(name) + self._model(name)
-        return with_origin(located, self.endpoint, Store(self.home))
-
-    def backbone(self, text: str) -> str:
-        if named := re.fullmatch(
-            r"(open_clip:\w[\w.-]*/(?:[\w.-]+@)?)(.+)", text
-        ):  # an architecture, and perhaps a file
-            checkpoint = self.existing(named[2])
-            if os.path.isfile(checkpoint):
-                return named[1] + checkpoint
-        name = text.partition(":")[2].removeprefix("local-dir:")
-        return text.removesuffix(name) + self._model(name)
-
-    def _model(self, name: str) -> str:
-        """A name on the hub stays one, unless a folder of that name really holds a model."""
-        place = self.existing(name)
-        return place if holds_model(Path(place)) or name.startswith((".", "~", "/")) else name

@@ -1,11 +1,8 @@
 """The built-in methods by name."""
 
 import importlib
-from pathlib import Path
 from typing import Any
 
-from protosweep.data import catalog
-from protosweep.data.readers import data_kind
 from protosweep.errors import InputError, unknown
 
 # A name, the kind of data that it takes, and its class. A module is imported only when its method is wanted.
@@ -35,6 +32,7 @@ METHODS = [
     ("tip-adapter", "classes", "protosweep.trainables.classification.tip_adapter:TipAdapter"),
     ("coop", "classes", "protosweep.trainables.classification.coop:CoOp"),
 ]
+KIND_OF_DATA = "protosweep.trainables.vision.places:kind_of_data"
 # Any sweep may name a table of published figures.
 COMMON_REPORTS = ["protosweep.trainables.vision.published:REPORTING"]
 
@@ -55,7 +53,7 @@ def built_in_class(name: str, data: str = "", version: str | None = None) -> Any
     if not references:
         raise InputError(f"{unknown('method', name, built_in_names())} Your own method is named module:function")
     if version is None and len(references) > 1:
-        return imported(references[_kind_of(data)])
+        return imported(references[imported(KIND_OF_DATA)(data)])
     codes = [imported(reference) for reference in references.values()]
     return next((code for code in codes if code.version == version), codes[0])
 
@@ -63,11 +61,3 @@ def built_in_class(name: str, data: str = "", version: str | None = None) -> Any
 def settings_for(kind: str | None) -> list[Any]:
     """The settings of every built-in method for this kind of data."""
     return [imported(reference).Settings for _, own, reference in METHODS if own == kind]
-
-
-def _kind_of(data: str) -> str:
-    """A benchmark is known by its name, as it may not be downloaded yet."""
-    root = Path(data)
-    if data and root.exists():
-        return data_kind(root)
-    return "classes" if root.name in catalog.CLASSIFICATION else "compositional"

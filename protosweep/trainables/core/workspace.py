@@ -2,18 +2,14 @@
 
 import functools
 import sys
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 from protosweep.errors import Interrupted
 from protosweep.store import Store
-from protosweep.system.devices import Precision, device_for_held_gpu
+from protosweep.system.devices import device_for_held_gpu
 
-if TYPE_CHECKING:
-    from protosweep.backbones.encoder import Encoder
-    from protosweep.data.check import Findings
-    from protosweep.data.dataset import Dataset
+T = TypeVar("T")
 
 
 class Workspace:
@@ -28,8 +24,8 @@ class Workspace:
         self.store, self.gpu, self.threads, self.download = store, gpu, threads, download
         self.holds_gpu, self.echo = holds_gpu, True
         self.stop_requested: Callable[[], bool] = lambda: False
-        self.data: dict[str, tuple[Dataset, Findings]] = {}
-        self._encoders: dict[tuple[str, Precision], Encoder] = {}
+        self.notes: list[str] = []  # on what was loaded, for the user
+        self._loaded: dict[Hashable, Any] = {}
 
     @functools.cached_property
     def device(self) -> str:
@@ -50,22 +46,14 @@ class Workspace:
         if self.stop_requested():
             raise Interrupted
 
-    def checked(self, root: str, class_level: int | None = None) -> "tuple[Dataset, Findings]":
-        from protosweep.data.check import checked
+    def on_the_cpu(self) -> "Workspace":
+        """It starts with what this one has loaded."""
+        other = Workspace(self.store, gpu=False)
+        other._loaded, other.stop_requested = dict(self._loaded), self.stop_requested
+        return other
 
-        key = f"{root} at level {class_level}" if class_level else root
-        if key not in self.data:
-            self.data[key] = checked(Path(root), self.store, class_level)
-        return self.data[key]
-
-    def dataset(self, root: str) -> "Dataset":
-        return self.checked(root)[0]
-
-    def encoder(self, backbone: str, precision: Precision = "fp32") -> "Encoder":
-        from protosweep.backbones.encoder import Encoder
-
-        if (backbone, precision) not in self._encoders:
-            encoder = Encoder(backbone, self.store, self.device, self.download, precision)
-            encoder.pause_point = self.pause_point
-            self._encoders[backbone, precision] = encoder
-        return self._encoders[backbone, precision]
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What is slow to load, such as a data set, and that later runs in this process use again."""
+        if key not in self._loaded:
+            self._loaded[key] = make()
+        return self._loaded[key]

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from protosweep.analysis.numbers import mean_and_sd, number
+from protosweep.analysis.sigma import Advice
 from protosweep.reports.document import Download, Figure, Gallery, Grid, Part, Term
-from protosweep.reports.numbers import mean_and_sd, number
 from protosweep.reports.results import SweepResults
-from protosweep.reports.sigma import Advice
 from protosweep.statistics import stats
 from protosweep.store.sweep_record import Configuration
 from protosweep.system.files import Arrays, read_arrays

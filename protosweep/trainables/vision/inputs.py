@@ -6,18 +6,40 @@ from pathlib import Path
 from typing import ClassVar
 
 from protosweep.backbones.encoder import Encoder
-from protosweep.data.check import Findings
+from protosweep.data.check import Findings, checked
 from protosweep.data.dataset import Dataset, Kind
 from protosweep.errors import InputError
 from protosweep.language.bank import TextBank
+from protosweep.system.devices import Precision
 from protosweep.system.files import digest
 from protosweep.trainables.core.inputs import Inputs
 from protosweep.trainables.core.places import DATA_KEYS, TEXT_KEYS
-from protosweep.trainables.core.saved import Saved
 from protosweep.trainables.core.settings import Content
 from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.vision.saved import Saved
 
 LABELS = {"classes": "class labels", "compositional": "attribute and object labels"}
+MAX_WARNINGS = 5
+
+
+def encoder_in(workspace: Workspace, backbone: str, precision: Precision = "fp32") -> Encoder:
+    def new_encoder() -> Encoder:
+        encoder = Encoder(backbone, workspace.store, workspace.device, workspace.download, precision)
+        encoder.pause_point = workspace.pause_point
+        return encoder
+
+    return workspace.once((Encoder, backbone, precision, workspace), new_encoder)
+
+
+def _checked_data(workspace: Workspace, root: str, class_level: int | None) -> tuple[Dataset, Findings]:
+    def check() -> tuple[Dataset, Findings]:
+        dataset, findings = checked(Path(root), workspace.store, class_level)
+        workspace.notes += findings.warnings[:MAX_WARNINGS]
+        if more := len(findings.warnings[MAX_WARNINGS:]):
+            workspace.notes.append(f"{more} more warnings: 'protosweep data check' lists them")
+        return dataset, findings
+
+    return workspace.once((Dataset, root, class_level), check)
 
 
 class VisionInputs(Inputs):
@@ -27,10 +49,10 @@ class VisionInputs(Inputs):
 
     @property
     def encoder(self) -> Encoder:
-        return self.workspace.encoder(self.settings.backbone, self.settings.precision)
+        return encoder_in(self.workspace, self.settings.backbone, self.settings.precision)
 
     def _checked(self, key: str) -> tuple[Dataset, Findings]:
-        return self.workspace.checked(getattr(self.settings, key), getattr(self.settings, "class_level", None))
+        return _checked_data(self.workspace, getattr(self.settings, key), getattr(self.settings, "class_level", None))
 
     def dataset(self, key: str = "data") -> Dataset:
         dataset = self._checked(key)[0]
@@ -111,5 +133,5 @@ def _bank_fingerprint(path: str) -> str:
 def check_backbone(saved: Saved, workspace: Workspace) -> None:
     """A model predicts only with the backbone that it was trained with."""
     name = saved.settings.active()["backbone"]
-    if saved.fingerprints["backbone"] not in workspace.encoder(name).source.fingerprints(workspace.store):
+    if saved.fingerprints["backbone"] not in encoder_in(workspace, name).source.fingerprints(workspace.store):
         raise InputError(f"the backbone {name} is not the one that this run was trained with")

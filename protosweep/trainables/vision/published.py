@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
+from protosweep.analysis.numbers import interval_text, mean_and_sd, number, p_value
 from protosweep.reports.document import Grid, Part
-from protosweep.reports.numbers import interval_text, mean_and_sd, number, p_value
 from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
 from protosweep.search_spaces import FOLDER

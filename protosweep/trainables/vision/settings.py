@@ -10,9 +10,10 @@ from protosweep.numerics.transport import Solver
 from protosweep.system.devices import Precision
 from protosweep.trainables.core.places import Places
 from protosweep.trainables.core.settings import COST, PROTOCOL, RECIPE, STAGED, Content, Located, Settings, When
+from protosweep.trainables.vision.places import find_backbone, find_data, find_llm
 
-DataFolder = Annotated[str, Content(Places.required), STAGED, PROTOCOL]
-BackboneName = Annotated[str, Content(Places.backbone), STAGED, COST]
+DataFolder = Annotated[str, Content(find_data), STAGED, PROTOCOL]
+BackboneName = Annotated[str, Content(find_backbone), STAGED, COST]
 # Only the lines in use enter a run's id, and not the rest of the file that holds them.
 TextFile = Annotated[str | None, Content(Places.required, covered_by="text"), STAGED]
 IF_GENERATED = When(lambda settings: settings.asks_an_llm)
@@ -48,7 +49,7 @@ class VisionSettings(Settings):
 class LLMSettings(Settings):
     """For a method that has an LLM write its text."""
 
-    llm: Annotated[str, Located(Places.llm), RECIPE, STAGED, IF_GENERATED] = Field(
+    llm: Annotated[str, Located(find_llm), RECIPE, STAGED, IF_GENERATED] = Field(
         "mistralai/Mistral-7B-Instruct-v0.2", description="See Text banks."
     )
     llm_seed: Annotated[int, RECIPE, STAGED, IF_GENERATED] = Field(0, description="Seeds the LLM's text.")

@@ -6,6 +6,7 @@ from protosweep.language.generate import Recipe, Subject, TextJob
 from protosweep.trainables.classification.cgbc.settings import CGBCSettings
 from protosweep.trainables.classification.cgbc.text_choices import TextChoices
 from protosweep.trainables.classification.inputs import ClassifyInputs
+from protosweep.trainables.vision.inputs import encoder_in
 
 CONCEPTS_PER_CALL = 10
 
@@ -18,7 +19,7 @@ class CGBCInputs(ClassifyInputs):
             return None
         named = self.class_words()
         words = list(named.values())
-        fingerprint = self.workspace.encoder(self.settings.backbone).fingerprint
+        fingerprint = encoder_in(self.workspace, self.settings.backbone).fingerprint
         choices = TextChoices(self.settings.backbone, fingerprint, self.workspace.store, self.workspace.download)
         others = (
             choices.hard_negatives(words, self.settings.negatives)

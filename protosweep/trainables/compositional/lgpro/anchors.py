@@ -15,7 +15,7 @@ from protosweep.numerics.kmeans import kmeans
 from protosweep.system.files import Arrays, derive_seed
 from protosweep.trainables.compositional.lgpro.settings import LGProSettings
 from protosweep.trainables.compositional.model import CONTEXT
-from protosweep.trainables.vision.inputs import VisionInputs
+from protosweep.trainables.vision.inputs import VisionInputs, encoder_in
 
 RESTARTS = 10
 TEXT_BLOCK = 8  # the usual values of N are multiples of this, so a larger N reuses a smaller one's features
@@ -83,7 +83,7 @@ def _layout(settings: LGProSettings, seed: int, texts: list[Tensor], images: Cal
 def prototype_layout(inputs: VisionInputs, seed: int) -> Arrays:
     settings, workspace = inputs.settings, inputs.workspace
     # In fp32 whatever the run's precision: K must not depend on rounding.
-    dataset, encoder = inputs.dataset(), workspace.encoder(settings.backbone, "fp32")
+    dataset, encoder = inputs.dataset(), encoder_in(workspace, settings.backbone, "fp32")
     lines, stream = inputs.texts(seed), settings.stream("prototypes", seed)
     recipe = {key: value for key, value in settings.active().items() if key in LAYOUT_KEYS}
 

@@ -12,6 +12,7 @@ from protosweep.system.files import derive_seed
 from protosweep.trainables.compositional.lgpro.anchors import embed_descriptions
 from protosweep.trainables.compositional.lgpro.settings import LGProSettings
 from protosweep.trainables.compositional.lgpro.trainer import PrototypeInputs
+from protosweep.trainables.vision.inputs import encoder_in
 
 LINES_PER_CALL = 32
 
@@ -87,4 +88,4 @@ class LGProInputs(PrototypeInputs):
     def warm(self, seed: int, test: bool) -> None:
         super().warm(seed, test)
         if lines := self.texts(seed):
-            embed_descriptions(lines, self.workspace.encoder(self.settings.backbone))
+            embed_descriptions(lines, encoder_in(self.workspace, self.settings.backbone))

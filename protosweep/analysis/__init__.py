@@ -1,0 +1,1 @@
+"""Records in, facts out: σ tables, verdicts and standings."""

@@ -1,0 +1,1 @@
+"""A script's metrics, from its output and its files."""
