@@ -9,10 +9,10 @@ import numpy as np
 import optuna
 from matplotlib.figure import Figure
 
-from tests.support.search_tables import Table, default_search, search_of_format_1
+from tests.support.search_tables import Table, default_search
 
 BUDGETS = (15, 30, 45, 60, 90)
-DEFAULT, BEFORE = "protosweep", "TPE with racing, as in format 1"
+DEFAULT = "protosweep"
 
 
 def plain_optuna(sampler, table):
@@ -35,8 +35,6 @@ def plain_optuna(sampler, table):
 SEARCHES = {
     DEFAULT: lambda table: default_search(table, BUDGETS),
     "protosweep, 8 workers": lambda table: default_search(table, BUDGETS, workers=8),
-    BEFORE: lambda table: search_of_format_1(table, BUDGETS),
-    "TPE with racing, 8 workers": lambda table: search_of_format_1(table, BUDGETS, workers=8),
     "Optuna's TPE": lambda table: plain_optuna(optuna.samplers.TPESampler(seed=table.repeat), table),
     "Optuna's GPSampler": lambda table: plain_optuna(optuna.samplers.GPSampler(seed=table.repeat), table),
 }
@@ -97,9 +95,6 @@ def main():
     if DEFAULT in found:
         for name in [name for name in found if name != DEFAULT]:
             print(f"{DEFAULT} less {name}: {as_text(found[DEFAULT][..., : found[name].shape[-1]] - found[name])}")
-    if DEFAULT in found and BEFORE in found:
-        for path, differences in zip(paths, found[DEFAULT] - found[BEFORE], strict=True):
-            print(f"{DEFAULT} less {BEFORE}, on {path.stem}: {as_text(differences[None])}")
     if options.plot:
         plot(found, options.plot)
 

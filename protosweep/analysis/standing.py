@@ -2,10 +2,10 @@
 
 import statistics
 from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from protosweep.spec.metric_names import split_of
-from protosweep.statistics.ranking import best_first
 from protosweep.store.driver_log import last_driver
 from protosweep.store.manifest import Objective, SearchInfo
 from protosweep.store.sweep_record import Run, SweepRecord, is_complete
@@ -41,8 +41,18 @@ def _ranked_by(sweep: SweepRecord, runs: list[Run]) -> Objective:
     return Objective(metric, sweep.spec.directions(metric).sign(metric))
 
 
+def ranked(sweep: SweepRecord, scores: Mapping[str, Collection[float]], sign: int) -> list[str]:
+    """These configurations' keys: a search's choice, then by the search's estimates, and then by their means."""
+
+    def place(key: str) -> tuple[bool, bool, float]:
+        value = sweep.estimates.get(key, statistics.fmean(scores[key]))
+        return sweep.configurations[key].state != "chosen", key not in sweep.estimates, -sign * value
+
+    return sorted(scores, key=place)
+
+
 def leaderboard(sweep: SweepRecord, runs: list[Run]) -> list[dict[str, Any]]:
-    """A search's choice, then the others by its metric. One that lacks a seed comes after those that have all."""
+    """One that lacks a seed comes after those that have all."""
     by_key = defaultdict(list)
     for run in runs:
         by_key[run.configuration.key].append(run)
@@ -56,8 +66,7 @@ def leaderboard(sweep: SweepRecord, runs: list[Run]) -> list[dict[str, Any]]:
         if found and not any(run.state == "failed" for run in own):
             scores[key] = found
     rows = []
-    ranked = best_first(scores, scores.__getitem__, objective.sign)
-    for key in sorted(ranked, key=lambda key: not sweep.configurations[key].chosen):
+    for key in ranked(sweep, scores, objective.sign):
         configuration, own = sweep.configurations[key], by_key[key]
         rows.append(
             {
@@ -65,6 +74,7 @@ def leaderboard(sweep: SweepRecord, runs: list[Run]) -> list[dict[str, Any]]:
                 "phase": configuration.phase,
                 "values": configuration.values,
                 "mean": statistics.fmean(scores[key]),
+                "estimate": sweep.estimates.get(key),
                 "sd": statistics.stdev(scores[key]) if len(scores[key]) > 1 else None,
                 "seeds": f"{len(scores[key])}/{len(configuration.runs)}",
                 "complete": is_complete(configuration, own),
@@ -79,7 +89,7 @@ def search_runs_left(sweep: SweepRecord, search: SearchInfo, runs: list[Run]) ->
     options, tried = sweep.spec.search, [one for one in sweep.phase("search") if one.search == search.tag]
     own = [run for run in runs if run.configuration.phase == "search" and run.configuration.search == search.tag]
     waiting = sum(len(one.runs) for one in tried) - len(own)
-    if any(one.chosen for one in tried):
+    if any(one.state == "chosen" for one in tried):
         return waiting
     left = waiting + max(search.trials - len(tried), 0) * len(options.seeds)
     if options.runs is None:

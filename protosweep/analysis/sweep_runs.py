@@ -8,11 +8,10 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from protosweep.analysis.method_facts import MethodFacts
-from protosweep.analysis.standing import search_runs_left
+from protosweep.analysis.standing import ranked, search_runs_left
 from protosweep.spec.metric_names import Directions, is_test, split_of, without_split
 from protosweep.statistics import stats
-from protosweep.statistics.ranking import best_first, pareto_front
-from protosweep.store import upgrade
+from protosweep.statistics.ranking import pareto_front
 from protosweep.store.manifest import Manifest, SearchInfo
 from protosweep.store.sweep_record import Configuration, Run, SweepRecord, is_complete
 
@@ -36,9 +35,7 @@ class SweepRuns:
     @functools.cached_property
     def assumed_directions(self) -> dict[str, int]:
         """Those that a stored sweep was run with, for metrics that have no other."""
-        found = {}
-        if self.sweep.spec.began_in_format_1:
-            found = {metric: upgrade.assumed_direction(metric) for metric in self.metrics}
+        found = {metric: sign for metric, sign in self.sweep.spec.kept.signs.items() if metric in self.metrics}
         if len(self.searched) > 1:
             twins = [name for name in [*self.metrics, self.metric] if without_split(name) == without_split(self.metric)]
             found |= dict.fromkeys(twins, self.sign)
@@ -66,9 +63,12 @@ class SweepRuns:
         return [one for one in self.searched if one.search == search.tag]
 
     def best_first(self, configurations: list[Configuration]) -> list[Configuration]:
-        """Those that have every seed: a search's choice, and then by their means."""
-        ranked = best_first(self.complete(configurations), lambda one: self.values(one, self.metric), self.sign)
-        return sorted(ranked, key=lambda one: not one.chosen)
+        """Those that have every seed."""
+        return self._ranked(self.complete(configurations))
+
+    def _ranked(self, scored: list[Configuration]) -> list[Configuration]:
+        keys = ranked(self.sweep, {one.key: self.scores(one).values() for one in scored}, self.sign)
+        return [self.sweep.configurations[key] for key in keys]
 
     def scored_in(self, search: SearchInfo) -> list[Configuration]:
         """Those with a score and no failed run, however many seeds they have."""
@@ -77,7 +77,7 @@ class SweepRuns:
 
     def ranked_in(self, search: SearchInfo) -> list[Configuration]:
         """Those that have every seed, best first, and then those with fewer."""
-        scored = best_first(self.scored_in(search), lambda one: self.scores(one).values(), self.sign)
+        scored = self._ranked(self.scored_in(search))
         complete = self.best_first(self.tried_in(search))
         return complete + [one for one in scored if len(self.scores(one)) < len(one.runs)]
 

@@ -52,6 +52,7 @@ def planned_for(
     """Unless it is restarted, a stored sweep of this name keeps the defaults that it began with."""
     from protosweep.sweeps import earlier_choice
     from protosweep.sweeps.plan import Plan
+    from protosweep.sweeps.upgrade import with_earlier_runs
 
     refuse_inside_an_import()
     given = load_spec(spec, overrides, choice_of=lambda name: earlier_choice.choice_of(Store(home), name))
@@ -59,9 +60,9 @@ def planned_for(
     earlier_choice.refuse_searched_seeds(given, store)
     if not restart and given.name in sweep_names(store):
         stored = SweepRecord(store, given.name)
-        if stored.stored_manifest and stored.spec.began_in_format_1 and stored.has_results():
-            given = load_spec(spec, overrides, True, functools.partial(earlier_choice.choice_of, store))
-    return Plan(given, store, download)
+        if stored.stored_manifest and stored.spec.kept != given.kept and stored.has_results():
+            given = load_spec(spec, overrides, stored.spec.kept, functools.partial(earlier_choice.choice_of, store))
+    return with_earlier_runs(Plan(given, store, download))
 
 
 def listed(run: Run) -> dict[str, Any]:

@@ -50,12 +50,13 @@ def _stored_plan(record: SweepRecord, snapshots: Mapping[str, str]) -> "Plan":
     """From the sweep's own spec. A method that is not in `snapshots` is taken as the project has it now."""
     from protosweep.runs.loading import Snapshots
     from protosweep.sweeps.plan import Plan
+    from protosweep.sweeps.upgrade import with_earlier_runs
 
-    spec = load_spec(record.spec.as_written(), in_format_1=record.spec.began_in_format_1)
+    spec = load_spec(record.spec.as_written(), kept=record.spec.kept)
     folders = record.manifest.folders
     spec.folders[:] = folders if folders[-1].is_dir() else folders + spec.folders
     spec.never_active.extend(record.spec.never_active)
-    return Plan(spec, record.store, snapshots=Snapshots(spec, record.store, snapshots))
+    return with_earlier_runs(Plan(spec, record.store, snapshots=Snapshots(spec, record.store, snapshots)))
 
 
 def slurm(

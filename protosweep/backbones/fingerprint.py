@@ -1,6 +1,5 @@
 """The fingerprint of a model's folder, which must not depend on what else happens to lie in it."""
 
-import itertools
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -27,25 +26,8 @@ TOKENIZER_FILES = [
 ]
 
 
-def file_sets(folder: Path, library: str) -> list[list[Path]]:
-    """The sets of files that a fingerprint of this model may cover.
-
-    The first is the one for new runs: the weights, the configuration and the tokenizer. The others are what
-    stored runs may have been given: with unrelated files, or with only some spellings of the vocabulary.
-    """
-    configuration, tokenizer, unrelated = [], [], []
-    for path in support_files(folder):
-        if any(fnmatch(path.name, pattern) for pattern in CONFIGURATION_FILES):
-            configuration.append(path)
-        elif path.name in TOKENIZER_FILES:
-            tokenizer.append(path)
-        else:
-            unrelated.append(path)
-    always = weight_files(folder, library) + configuration
-    found = []
-    for count in range(len(tokenizer), -1, -1):
-        for part in itertools.combinations(tokenizer, count):
-            found.append([*always, *part])
-            if unrelated:
-                found.append([*always, *part, *unrelated])
-    return found
+def covered_files(folder: Path, library: str) -> list[Path]:
+    """The weights, the configuration and the tokenizer."""
+    patterns = CONFIGURATION_FILES + TOKENIZER_FILES
+    others = [path for path in support_files(folder) if any(fnmatch(path.name, pattern) for pattern in patterns)]
+    return weight_files(folder, library) + others

@@ -81,5 +81,5 @@ class RowCache:
 
 def _is_whole(path: Path) -> bool:
     found = read_arrays(path)
-    # A shard of format 1 has no checksum. Features come before keys, so zeros at its end show in its last key.
+    # A shard may have no checksum. Features come before keys, so zeros at its end show in its last key.
     return found is not None and bool(found[0]["keys"][-1].any())

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from protosweep.backbones.fingerprint import file_sets
+from protosweep.backbones.fingerprint import covered_files
+from protosweep.backbones.upgrade import earlier_file_sets
 from protosweep.errors import InputError, NotFetchedError, first_line, listing, unknown
 from protosweep.store import Store
 from protosweep.system.files import digest, read_json, read_user_json
@@ -31,7 +32,8 @@ class Source:
         if self.path is None:
             contents = ["random"]
         elif self.path.is_dir():
-            contents = [store.content_digest(self.path, files) for files in file_sets(self.path, self.library)]
+            covered = covered_files(self.path, self.library)
+            contents = [store.content_digest(self.path, files) for files in earlier_file_sets(self.path, covered)]
         else:
             contents = [store.content_digest(self.path)]
         return [digest([self.library, self.architecture, self.tag, content]) for content in contents]

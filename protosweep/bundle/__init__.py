@@ -1,3 +1,1 @@
 """A relocatable bundle of a sweep, a rerun from it, and its import into another home."""
-
-FORMAT = 2

@@ -10,26 +10,24 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.bundle.examples import spreads_name
-from protosweep.bundle.opening import Bundle, opened
+from protosweep.bundle.opening import opened
 from protosweep.errors import InputError
 from protosweep.search_spaces import studies
-from protosweep.spec.yaml_reader import MAX_BYTES, parse_yaml
 from protosweep.store import Record, Store, upgrade
 from protosweep.store.manifest import Manifest
 from protosweep.store.records import unsealed
 from protosweep.store.spreads import read_spreads, spreads_file, write_spreads
 from protosweep.store.sweep_record import Configuration, SweepRecord
-from protosweep.system.files import digest, read_user_text, typed
-
-NO_OUTPUTS = "the bundle holds no scores for each image, so the verdicts count only the seeds"
+from protosweep.system.files import digest, typed
+from protosweep.trainables.core.registry import BUILT_IN_REPORTS
 
 
 def import_bundle(path: Path, store: Store, name: str | None) -> SweepRecord:
     with opened(path, store) as bundle:
-        runs, sweep = bundle.json("runs.json"), SweepRecord(store, name or bundle.manifest["name"])
-        fields = _sweep_fields(bundle, runs)
+        fields, runs = upgrade.bundle(bundle.manifest, bundle.file)
+        sweep = SweepRecord(store, name or bundle.manifest["name"])
         manifest = Manifest.from_json(fields["manifest"] | {"spec": fields["manifest"]["spec"] | {"name": sweep.name}})
-        configurations = [typed(Configuration, upgrade.configuration(one)) for one in fields["configurations"]]
+        configurations = [typed(Configuration, one) for one in fields["configurations"]]
         if not all(re.fullmatch(r"[a-z]+(-[0-9a-f]+)+", one.key) for one in configurations):
             raise InputError(f"{path} is not a whole protosweep bundle: a configuration has a malformed key")
         if manifest.spec.published and manifest.spec.published not in studies():
@@ -41,7 +39,7 @@ def import_bundle(path: Path, store: Store, name: str | None) -> SweepRecord:
         # Where a search and a table share a run, the one with the test figures comes last.
         in_order = sorted(runs, key=lambda run: run["phase"] != "search")
         costs = manifest.spec.search.other_metrics
-        records = {run["id"]: _record(run, own_id(run["id"]), bundle, costs) for run in in_order}
+        records = {run["id"]: _record(run, own_id(run["id"]), costs) for run in in_order}
         with sweep.only_driver():
             if sweep.stored_manifest:
                 raise InputError(
@@ -55,27 +53,19 @@ def import_bundle(path: Path, store: Store, name: str | None) -> SweepRecord:
                     if name in bundle.manifest["files"] and (spreads := read_spreads(bundle.file(name))):
                         write_spreads(spreads_file(store.run_folder(own_id(run_id)), one.examples), spreads)
                 sweep.save(replace(one, runs={str(int(seed)): own_id(run_id) for seed, run_id in one.runs.items()}))
+            sweep.save_estimates(typed(dict[str, float], fields["estimates"]))
             # A report's part is code, so only protosweep's own are taken.
-            reports = [report for report in manifest.reports if report in upgrade.REPORTS_OF_FORMAT_1]
+            reports = [report for report in manifest.reports if report in BUILT_IN_REPORTS]
             sweep.save_manifest(
                 replace(manifest, folders=[], snapshots={}, banks=[], reports=reports, is_imported=True)
             )
     return sweep
 
 
-def _sweep_fields(bundle: Bundle, runs: list[dict[str, Any]]) -> dict[str, Any]:
-    if bundle.manifest["format"] > 1:
-        return bundle.json("sweep.json")
-    spec = parse_yaml(read_user_text(bundle.file("spec.yaml"), MAX_BYTES), "the bundle's spec")
-    return upgrade.sweep_of_bundle(spec, runs, bundle.manifest["metrics"])
-
-
-def _record(run: dict[str, Any], run_id: str, bundle: Bundle, costs: list[str]) -> Record:
+def _record(run: dict[str, Any], run_id: str, costs: list[str]) -> Record:
     record = replace(typed(Record, run), id=run_id, origin=run["id"], key="", snapshot="")
     seen = unsealed(record.metrics, costs)
     if run["phase"] != "search" and record.state == "done":
         record.test_metrics = {name: value for name, value in record.metrics.items() if name not in seen}
-        if bundle.manifest["format"] == 1 and "backbone" in record.inputs:
-            record.marks.append(NO_OUTPUTS)
     record.metrics = seen
     return record

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from protosweep.bundle import FORMAT
 from protosweep.data.archives import unpack
 from protosweep.errors import InputError, first_line
 from protosweep.store import Store
+from protosweep.store.upgrade import FORMAT
 from protosweep.system.files import digest, read_user_json
 
 MAX_BYTES = 4 * 2**30

@@ -19,14 +19,15 @@ from protosweep.runs.sandbox.reads import LIST, WORKING, changes_in
 from protosweep.runs.script.command_line import split_command
 from protosweep.runs.script.script import entry_points
 from protosweep.spec import Spec
+from protosweep.spec.default_spaces import Kept
 from protosweep.spec.models import DATA_KEY
 from protosweep.spec.sections import OwnCode
 from protosweep.statistics.repeats import agreement
-from protosweep.store import Store
+from protosweep.store import Store, upgrade
 from protosweep.store.records import unsealed
 from protosweep.sweeps.arms import Arm
 from protosweep.sweeps.plan import Plan
-from protosweep.sweeps.upgrade import Format1Runs
+from protosweep.sweeps.upgrade import earlier_version
 from protosweep.system.files import read_user_text, write_text
 from protosweep.system.secrets import texts_in
 from protosweep.trainables.core.places import DATA_KEYS, Places
@@ -81,7 +82,7 @@ def _verify(
     code |= allowed or {"method": old["method"]}
     one_arm: dict[str, Any] = {"arms": {"verify": {}}}  # nothing is searched, so no metric has to be chosen
     spec = Spec.model_validate({**code, "name": "verify", "params": params, "resources": resources, "compare": one_arm})
-    spec.began_in_format_1 = True  # a run's params lack only settings added since, which then get their old values
+    spec.kept = Kept(upgrade.EARLIER_SETTINGS)  # a run's params lack only those that were added since
     spec.never_active.extend(old.get("unset", []))
     data = overrides.get(DATA_KEY) if DATA_KEY not in params else None
     if carried := _carried_code(bundle, old, spec):
@@ -176,7 +177,7 @@ def _carried_code(bundle: Bundle, run: dict[str, Any], spec: Spec) -> dict[str, 
 def _changed_code(old: dict[str, Any], arm: Arm, plan: Plan) -> list[str]:
     method = arm.method
     if method.snapshot is None or old.get("reads") is None:
-        version = method.version if method.is_built_in else Format1Runs(method, plan.spec.folders, plan.store).version
+        version = method.version if method.is_built_in else earlier_version(method, plan)
         return [] if old["version"] == version else ["the method's source"]
     # A bundle holds only the files that were read, so a folder's list of names says nothing here.
     reads = {name: content for name, content in old["reads"].items() if not name.startswith((LIST, WORKING))}

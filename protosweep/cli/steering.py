@@ -51,6 +51,7 @@ def _one_sweeps_grids(sweep: dict[str, Any], runs: list[dict[str, Any]]) -> Iter
             [
                 row["label"],
                 row["phase"],
+                "–" if row["estimate"] is None else f"{row['estimate']:.4g}",
                 f"{row['mean']:.4g}",
                 "–" if row["sd"] is None else f"{row['sd']:.2g}",
                 row["seeds"],
@@ -58,7 +59,8 @@ def _one_sweeps_grids(sweep: dict[str, Any], runs: list[dict[str, Any]]) -> Iter
             ]
             for row in leaders
         ]
-        yield Grid(f"Leaderboard: {sweep['metric']}", ["configuration", "phase", "mean", "sd", "seeds", "a run"], rows)
+        header = ["configuration", "phase", "estimate", "mean", "sd", "seeds", "a run"]
+        yield Grid(f"Leaderboard: {sweep['metric']}", header, rows)
     shown = sorted(runs, key=lambda run: (run["state"] not in ("failed", "running"), run["phase"]))[:SHOWN_RUNS]
     if shown:
         rows = [

@@ -18,8 +18,10 @@ from protosweep.store.sweep_record import Configuration, Run
 from protosweep.system.progress import duration
 
 MAX_BUDGETS_LISTED = 4
-SAMPLERS = {
-    "auto": "Optuna's Gaussian-process and TPE samplers",
+PROPOSERS = {
+    "start": "given starting points",
+    "model": "a Gaussian process",
+    "gp and tpe": "Optuna's Gaussian-process and TPE samplers",
     "tpe": "Optuna's TPE sampler",
     "random": "a random search",
     "grid": "a grid",
@@ -154,10 +156,11 @@ def for_a_paper(results: SweepRuns) -> Iterator[str]:
         return
     may_skip = (spec.search.race or spec.search.prune) and len(spec.search.seeds) > 1
     seeds = f"{'up to ' if may_skip else ''}{counted(len(spec.search.seeds), 'seed')}"
-    yield f"Configurations came from {SAMPLERS[spec.sampler]}, and were ranked by {results.metric} on {seeds}."
+    proposers = dict.fromkeys(PROPOSERS[one.proposer] for one in results.searched)
+    yield f"Configurations came from {_in_a_sentence(proposers)}, and were ranked by {results.metric} on {seeds}."
     if spec.search.runs:
         yield f"Each search had a budget of {counted(spec.search.runs, 'run')}."
-    if spec.buys_seeds:
+    if any(one.state == "chosen" and one.chosen_by == "estimate" for one in results.searched):
         yield "A Gaussian process decided which got further seeds, and its best estimate was chosen."
     yield from _limits(results)
     if not results.final:
@@ -177,8 +180,12 @@ def _limits(results: SweepRuns) -> Iterator[str]:
 
 
 def _not_tuned(arms: Collection[str]) -> str:
-    *first, last = arms
-    return f"{listing(first, 20)} and {last} were not tuned" if first else f"{last} was not tuned"
+    return f"{_in_a_sentence(arms)} {'were' if len(arms) > 1 else 'was'} not tuned"
+
+
+def _in_a_sentence(names: Collection[str]) -> str:
+    *first, last = names
+    return f"{listing(first, 20)} and {last}" if first else last
 
 
 def _domain_text(domain: Domain) -> str:
@@ -188,7 +195,7 @@ def _domain_text(domain: Domain) -> str:
 
 
 def _earlier_choices(results: SweepRuns) -> Iterator[str]:
-    if earlier := sum(configuration.superseded for configuration in results.sweep.configurations.values()):
+    if earlier := sum(configuration.state == "superseded" for configuration in results.sweep.configurations.values()):
         yield f"The test split was also scored for {earlier} earlier choice(s) of this sweep."
 
 
@@ -210,7 +217,11 @@ def _higher_mean(results: SweepRuns, ranked: list[Configuration]) -> str:
     if top is ranked[0]:
         return ""
     limits = " within those limits" if any(_limits(results)) else ""
-    how = ", which also counts similar configurations" if results.sweep.spec.buys_seeds else ""
+    how = (
+        ", which also counts similar configurations"
+        if ranked[0].chosen_by == "estimate" or results.sweep.estimates
+        else ""
+    )
     return f" {top.label} has a better mean, but the choice is the best estimate{limits}{how}."
 
 
@@ -251,7 +262,7 @@ def _counts(results: SweepRuns) -> Iterator[str]:
     incomplete = [one.name for one in results.final if one not in results.complete(results.final)]
     if incomplete:
         yield f"{'Incomplete' if sweep.manifest.sequential else 'Left out as incomplete'}: {listing(incomplete)}."
-    if outside := sum(configuration.outside for configuration in sweep.configurations.values()):
+    if outside := sum(configuration.state == "outside the space" for configuration in sweep.configurations.values()):
         yield f"Left out: {outside} earlier configuration(s) that lie outside the present space."
     shown = {int(seed) for configuration in results.final for seed in configuration.runs}
     if dropped := [seed for seed in sweep.manifest.tested_seeds if seed not in shown]:

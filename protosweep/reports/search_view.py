@@ -81,7 +81,7 @@ def _grid(results: SweepResults, title: str, configurations: list[Configuration]
         seconds = _epoch_time(results.seconds([one]) / len(scores))
         seeds = f"{len(scores)} of {len(one.runs)}"
         rows.append([one.label, mean_and_sd(stats.summarise(scores)), *others, seeds, seconds])
-    chosen = {(row, 0) for row, one in enumerate(configurations) if one.chosen}
+    chosen = {(row, 0) for row, one in enumerate(configurations) if one.state == "chosen"}
     return Grid(title, ["configuration", *results.objectives, "seeds", "a run takes"], rows, chosen)
 
 

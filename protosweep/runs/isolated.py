@@ -12,7 +12,6 @@ from contextlib import suppress
 from protosweep.runs.job import Job
 from protosweep.runs.process_group import how_it_ended, process_group
 from protosweep.runs.surroundings import output_to
-from protosweep.store.records import INTERRUPTED
 from protosweep.system.environment import python_path
 from protosweep.system.progress import duration
 from protosweep.system.secrets import hide_in_text
@@ -44,8 +43,7 @@ def run_isolated(job: Job, workspace: Workspace) -> Iterator[None]:
                         process.wait(0.1)
             status = process.returncode
     record = store.record(job.id) or job.new_record()
-    has_ended = job.is_met_by(record) or record.state == "pruned" or record.error not in (None, INTERRUPTED)
-    if has_ended and (status == 0 or job.is_met_by(record)):
+    if job.is_met_by(record) or (status == 0 and job.has_ended(record)):
         return
     why = f"its process {how_it_ended(status)}"
     if job.timeout and time.monotonic() - started > job.timeout:
@@ -53,5 +51,5 @@ def run_isolated(job: Job, workspace: Workspace) -> Iterator[None]:
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - TAIL_BYTES, logged_before))
         tail = file.read().decode(errors="replace").partition("\nExtension modules:")[0]
-    record.fail(hide_in_text(f"{tail.strip()}\n{why}".strip()))
+    record.move_to("failed", hide_in_text(f"{tail.strip()}\n{why}".strip()))
     store.save(record)

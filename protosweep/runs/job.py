@@ -48,6 +48,8 @@ class Job:
     isolation: Isolation = "never"
     timeout: float | None = None
     is_a_probe: bool = False  # a brief run, which shows `init` what a script takes and gives
+    reading: Record | None = None  # the finished run `read_from`, as this job reads it
+    read_from: str = ""
 
     @property
     def is_built_in(self) -> bool:
@@ -63,6 +65,10 @@ class Job:
 
     def is_met_by(self, record: Record | None) -> bool:
         return record is not None and record.state == "done" and (record.test_metrics is not None or not self.test)
+
+    def has_ended(self, record: Record | None) -> bool:
+        """With a result or without one."""
+        return record is not None and (self.is_met_by(record) or record.state == "pruned" or record.error is not None)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

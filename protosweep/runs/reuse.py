@@ -6,7 +6,9 @@ The job's key finds the candidates, and one of them fits if all that it read is 
 import os
 import shutil
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
+from protosweep.runs.job import Job
 from protosweep.runs.method import Method
 from protosweep.runs.sandbox.reads import changes_in, fingerprint, is_same_in, version_of
 from protosweep.runs.sandbox.snapshot import Snapshot, stored_snapshot
@@ -26,9 +28,9 @@ def changed_reads(record: Record, snapshot: Snapshot, edits: Sequence[Edit] = ()
     ]
 
 
-def run_id_for(method: Method, key: str, edits: Sequence[Edit], own_runs: Callable[[], Collection[str]]) -> str:
-    """A finished run's, or else that of one to go on with, or else a new one. A sweep prefers its `own_runs`."""
-    snapshot = method.snapshot
+def with_its_run(job: Job, method: Method, edits: Sequence[Edit], own_runs: Callable[[], Collection[str]]) -> Job:
+    """With the id of a finished run, or of one to go on with, or else a new one. A sweep prefers its `own_runs`."""
+    key, snapshot = job.key, method.snapshot
     assert snapshot is not None
     store = snapshot.store
     records = sorted(filter(None, map(store.record, store.candidates(key))), key=lambda record: record.started)
@@ -38,16 +40,18 @@ def run_id_for(method: Method, key: str, edits: Sequence[Edit], own_runs: Callab
         fitting.sort(key=lambda record: record.id not in preferred)
     for record in fitting:
         again = method.read_again(record, store)
+        if again is record and record.state == "done":
+            return replace(job, id=record.id)
         if again and again.state == "done":
-            return record.id if again is record else _stored_beside(again, record, store)
+            return replace(job, id=again.id, reading=again, read_from=record.id)
     patterns = method.own_code.get("read")
     for record in records:
         if record.state != "done" and record.own_code.get("read") == patterns and _can_go_on(record, snapshot):
-            return record.id
+            return replace(job, id=record.id)
     new = digest([key, version_of(snapshot), patterns])
     while any(record.id == new for record in records):  # the version does not cover all that a run can read
         new = digest(new)
-    return new
+    return replace(job, id=new)
 
 
 def _can_go_on(record: Record, snapshot: Snapshot) -> bool:
@@ -60,14 +64,14 @@ def _can_go_on(record: Record, snapshot: Snapshot) -> bool:
     return not is_edited and is_same_in(seen, then, snapshot)
 
 
-def _stored_beside(again: Record, source: Record, store: Store) -> str:
+def store_reading(again: Record, source_id: str, store: Store) -> None:
     """A run that is read in another way is a run of its own, so that no other sweep's table changes.
 
     Its weights and other files are hard links, which take no room.
     """
     with store.lock(f"run-{again.id}"):
         if store.record(again.id) is None:
-            folder, target = store.run_folder(source.id), store.run_folder(again.id)
+            folder, target = store.run_folder(source_id), store.run_folder(again.id)
             shutil.rmtree(target.path, ignore_errors=True)
             own = [folder.record, folder.record_copy, folder.journal, folder.log]
             left_out = [path.name for path in (*own, *folder.path.glob(folder.spreads("*").name))]
@@ -78,5 +82,4 @@ def _stored_beside(again: Record, source: Record, store: Store) -> str:
             shutil.copytree(folder.path, target.path, symlinks=True, ignore=ignored, copy_function=os.link)
             shutil.copyfile(folder.log, target.log)  # a retry would add to it
             store.save(again)
-        store.add_candidate(again)
-    return again.id
+        store.add_candidate(again.key, again.id)

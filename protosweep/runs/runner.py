@@ -14,7 +14,7 @@ from protosweep.runs.job import Job
 from protosweep.runs.loading import method_of
 from protosweep.runs.python.checkpoint import Checkpoint
 from protosweep.runs.sandbox.resuming import noting_a_start_over
-from protosweep.store.records import INTERRUPTED, Record
+from protosweep.store.records import Record
 from protosweep.store.sealed_text import masked
 from protosweep.system.environment import environment, usable_cores
 from protosweep.system.secrets import hide_in_text
@@ -55,7 +55,7 @@ def run_epochs(job: Job, workspace: Workspace, is_isolated: bool = False) -> Gen
 
 
 def _run_here(job: Job, before: Record | None, workspace: Workspace) -> Iterator[None]:
-    resumes = before is not None and (before.state == "running" or before.error == INTERRUPTED)
+    resumes = before is not None and before.state in ("running", "interrupted")
     if before is None or before.state != "done":
         record = job.new_record()
         if before:
@@ -68,21 +68,20 @@ def _run_here(job: Job, before: Record | None, workspace: Workspace) -> Iterator
     try:
         workspace.store.save(record)
         if job.key:
-            workspace.store.add_candidate(record)
+            workspace.store.add_candidate(job.key, job.id)
         yield from _proceed(attempt)
+        record.move_to("done")
     except PrunedError:
-        record.state = "pruned"
+        record.move_to("pruned")
     except RunError as error:
-        record.error = hide_in_text(str(error))
+        record.move_to("failed", hide_in_text(str(error)))
     except (Exception, SystemExit) as error:
-        record.error = full_disk(error, workspace.store.home) or hide_in_text(traceback.format_exc())
-        if not job.test:
-            record.error = masked(record.error)
+        why = full_disk(error, workspace.store.home) or hide_in_text(traceback.format_exc())
+        record.move_to("failed", why if job.test else masked(why))
     except BaseException:
-        record.error = INTERRUPTED
+        record.move_to("interrupted")
         raise
     finally:
-        record.state = "failed" if record.state == "running" else record.state
         attempt.save()
     if record.state == "done":
         Checkpoint(attempt.folder).remove()
@@ -105,4 +104,3 @@ def _proceed(attempt: Attempt) -> Iterator[None]:
             raise RunError("the data, the text or what the method depends on is not what the sweep started with")
         attempt.record.marks = inputs.caveats()
         yield from method.run(attempt, settings)
-    attempt.record.state = "done"

@@ -53,7 +53,7 @@ class Task:
     """What is searched, and for at most how many configurations.
 
     `starts` are tried after those of the options. `limits` has, for each further objective, the least and the greatest
-    signed mean that the choice may have. Before format 2, lists had no order, and seeds were raced.
+    signed mean that the choice may have.
     """
 
     space: Space
@@ -61,7 +61,6 @@ class Task:
     trials: int
     starts: Sequence[Values] = ()
     limits: Sequence[tuple[float, float]] = ()
-    in_format_1: bool = False
 
 
 @dataclass(frozen=True)
@@ -114,7 +113,7 @@ class Search(ABC):
 
     def __init__(self, task: Task, new_sampler: NewSampler, past: Past) -> None:
         self.task, self.options, self.capacity = task, task.options, size(task.space)
-        self.coordinates = Coordinates(task.space, ordered=not task.in_format_1)
+        self.coordinates = Coordinates(task.space)
         self.sampler = new_sampler(self.coordinates, task, len(past.trials) + len(past.used_numbers))
         self.trials: dict[int, Trial] = {}  # by number
         self.best: Trial | None = None

@@ -22,7 +22,7 @@ class Coordinates:
     ordered one for the rank among those numbers. So they are spaced as their author thought fit.
     """
 
-    def __init__(self, space: Space, ordered: bool = True) -> None:
+    def __init__(self, space: Space) -> None:
         self.space = space
         self.axes: dict[str, Axis] = {}
         self._numbers: dict[str, list[Any]] = {}
@@ -32,7 +32,7 @@ class Coordinates:
             if isinstance(domain, Range):
                 self.axes[key] = domain
                 continue
-            numbers = self._numbers[key] = ordered_numbers(domain) if ordered else []
+            numbers = self._numbers[key] = ordered_numbers(domain)
             ranks = {digest(number): rank for rank, number in enumerate(numbers)}
             others = self._others[key] = [value for value in choices(domain) if digest(value) not in ranks]
             self._places[key] = {digest(value): {key: place} for place, value in enumerate(others)}

@@ -1,6 +1,6 @@
 """Spaces that a spec does not spell out: a built-in method's `default`, and one that all arms share."""
 
-import functools
+from dataclasses import dataclass, field
 from typing import Any
 
 from protosweep.errors import InputError, listing
@@ -12,16 +12,28 @@ from protosweep.spec.yaml_reader import parse_yaml
 
 DEFAULT = "default"
 SPACES = FOLDER / "defaults" / "spaces.yaml"
-FORMAT_1 = FOLDER / "defaults" / "format-1.yaml"
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The defaults that a stored sweep began with, where today's differ. It keeps them until it is restarted.
+
+    `settings` are by a method's name and version, and `spaces` by its name. `studies` has overrides for packaged specs.
+    `signs` are the directions that were assumed for its metrics.
+    """
+
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    spaces: dict[str, dict[str, Any]] = field(default_factory=dict)
+    studies: dict[str, list[str]] = field(default_factory=dict)
+    signs: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def has_defaults(self) -> bool:
+        return bool(self.settings or self.spaces or self.studies)
 
 
 def default_spaces() -> dict[str, dict[str, Any]]:
     return parse_yaml(SPACES.read_text(encoding="utf-8"), SPACES)
-
-
-@functools.cache
-def defaults_of_format_1() -> dict[str, Any]:
-    return parse_yaml(FORMAT_1.read_text(encoding="utf-8"), FORMAT_1)
 
 
 def _mapping(value: Any) -> dict[str, Any]:
@@ -52,7 +64,7 @@ def share_out_the_space(content: dict[str, Any]) -> None:
         raise InputError("every arm fixes all that 'space' would search, or has no default space")
 
 
-def expand_default_spaces(content: dict[str, Any], in_format_1: bool) -> None:
+def expand_default_spaces(content: dict[str, Any], kept: Kept) -> None:
     """In the spec, its baseline and its arms. A setting that the same part fixes stays fixed."""
     compare = _mapping(content.get("compare"))
     arms = [*_mapping(compare.get("arms")).values(), *compare.values()]
@@ -60,7 +72,7 @@ def expand_default_spaces(content: dict[str, Any], in_format_1: bool) -> None:
         method = str(part.get("method", content.get("method", "")))
         if part.get("space") != DEFAULT or not method or ":" in method:  # users' code may have a setting of that name
             continue
-        spaces = default_spaces() | (defaults_of_format_1()["spaces"] if in_format_1 else {})
+        spaces = default_spaces() | kept.spaces
         if method not in spaces:
             raise InputError(f"{method} has no default space. These have one: {listing(spaces, len(spaces))}")
         fixed = part | _mapping(part.get("params"))

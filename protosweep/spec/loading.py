@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from protosweep.errors import InputError, unknown
 from protosweep.search_spaces import FOLDER, quiet_studies, quiet_variant, studies
-from protosweep.spec.default_spaces import defaults_of_format_1, expand_default_spaces, share_out_the_space
+from protosweep.spec.default_spaces import Kept, expand_default_spaces, share_out_the_space
 from protosweep.spec.messages import explain
 from protosweep.spec.method_names import named_methods
 from protosweep.spec.models import Spec, with_groups_in_params
@@ -24,14 +24,15 @@ from protosweep.system.secrets import place_of_a_secret
 def load_spec(
     source: str | Path | Mapping[str, Any],
     overrides: Sequence[str] = (),
-    in_format_1: bool = False,
+    kept: Kept | None = None,
     choice_of: Callable[[str], dict[str, Any]] | None = None,
 ) -> Spec:
-    """`source` is a file, a packaged study's name, or the spec's content. `in_format_1` takes the defaults of then.
+    """`source` is a file, a packaged study's name, or the spec's content.
 
     `choice_of` gives the keys that `params_from` stands for. A stored spec has them already.
     """
-    content, folders = (dict(source), []) if isinstance(source, Mapping) else _read(source, in_format_1)
+    kept = kept or Kept()
+    content, folders = (dict(source), []) if isinstance(source, Mapping) else _read(source, kept)
     folders = list(dict.fromkeys([*folders, Path.cwd()]))
     content, code_folders = named_methods(content)
     try:
@@ -49,7 +50,7 @@ def load_spec(
     if choice_of and "params_from" in content:
         content = _on_top_of(choice_of(str(content["params_from"])), content)
     share_out_the_space(content)
-    expand_default_spaces(content, in_format_1)
+    expand_default_spaces(content, kept)
     if place := place_of_a_secret(content):
         raise InputError(
             f"'{place}' looks like a secret, and a spec is recorded: pass credentials in an environment variable"
@@ -59,7 +60,7 @@ def load_spec(
     except ValidationError as error:
         raise InputError(explain(error, Spec)) from None
     spec._folders, spec._typed = [folder for folder in code_folders if folder not in folders] + folders, typed
-    spec._doubtful, spec.began_in_format_1 = doubtful, in_format_1
+    spec._doubtful, spec.kept = doubtful, kept
     if not isinstance(source, Mapping):
         spec._file = Path(source).expanduser().resolve()
     return spec
@@ -75,13 +76,13 @@ def _on_top_of(chosen: dict[str, Any], content: dict[str, Any]) -> dict[str, Any
     return code | content | {"params": with_values(start, leaves(params))}
 
 
-def _read(source: str | Path, in_format_1: bool = False) -> tuple[dict[str, Any], list[Path]]:
+def _read(source: str | Path, kept: Kept) -> tuple[dict[str, Any], list[Path]]:
     """The content, and the folder of a user's own file."""
     path, folders = Path(source).expanduser(), []
     if path.is_file():
         folders.append(path.resolve().parent)
     elif str(source) in quiet_studies():
-        return quiet_variant(_read(quiet_studies()[str(source)])[0]), []
+        return quiet_variant(_read(quiet_studies()[str(source)], Kept())[0]), []
     elif str(source) in studies():
         path = studies()[str(source)]
     elif path.suffix:
@@ -92,7 +93,7 @@ def _read(source: str | Path, in_format_1: bool = False) -> tuple[dict[str, Any]
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold keys and values, such as 'method: my_module:train'")
     content.setdefault("name", path.stem)
-    if in_format_1 and path.is_relative_to(FOLDER):
-        for override in defaults_of_format_1()["packaged"].get(path.stem, ()):
+    if path.is_relative_to(FOLDER):
+        for override in kept.studies.get(path.stem, ()):
             apply_override(content, override)
     return content, folders

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from protosweep.search_spaces.space import MAX_CONFIGURATIONS, Domain, size
+from protosweep.spec.default_spaces import Kept
 from protosweep.spec.metric_names import HIGHER, LOWER, Directions, split_of
 from protosweep.spec.nesting import with_values
 from protosweep.spec.sections import ABOUT_FILES, Describe, OwnCode, Resources, Search
@@ -62,16 +63,15 @@ class Spec(OwnCode):
     _typed: dict[str, str] = PrivateAttr(default_factory=dict)
     _doubtful: dict[str, str] = PrivateAttr(default_factory=dict)
     _never_active: list[str] = PrivateAttr(default_factory=list)
-    _began_in_format_1: bool = PrivateAttr(False)
+    _kept: Kept = PrivateAttr(Kept())
 
     @property
-    def began_in_format_1(self) -> bool:
-        """Its sweep keeps the defaults of then, and the directions that were assumed for its metrics."""
-        return self._began_in_format_1
+    def kept(self) -> Kept:
+        return self._kept
 
-    @began_in_format_1.setter
-    def began_in_format_1(self, began: bool) -> None:
-        self._began_in_format_1 = began
+    @kept.setter
+    def kept(self, kept: Kept) -> None:
+        self._kept = kept
 
     @property
     def never_active(self) -> list[str]:
@@ -108,19 +108,11 @@ class Spec(OwnCode):
         return 0 if self.confirm is None else 1 if self.confirm.baseline is None else 2
 
     @property
-    def sampler(self) -> str:
-        return "tpe" if self.began_in_format_1 and self.search.sampler == "auto" else self.search.sampler
-
-    @property
-    def buys_seeds(self) -> bool:
-        return self.search.race and len(self.search.seeds) > 1 and not self.began_in_format_1
-
-    @property
     def trials(self) -> int:
         """The most configurations that a search tries."""
         search, seeds = self.search, len(self.search.seeds)
         if search.runs:
-            affordable = search.runs - seeds + 1 if self.buys_seeds else search.runs // seeds
+            affordable = search.runs - seeds + 1 if search.buys_seeds else search.runs // seeds
             return min(affordable, search.trials or affordable)
         whole = search.sampler == "grid" or not self.space
         return search.trials or (int(size(self.space)) if whole else DEFAULT_TRIALS)

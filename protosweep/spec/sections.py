@@ -97,6 +97,10 @@ class Search(Section):
         return self.model_copy(update={"seeds": seeds, "sampler_seed": self.sampler_seed + repeat - 1})
 
     @property
+    def buys_seeds(self) -> bool:
+        return self.race and len(self.seeds) > 1
+
+    @property
     def first_metric(self) -> str | None:
         return self.metric[0] if isinstance(self.metric, list) else self.metric
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from filelock import FileLock
 
 from protosweep.errors import InputError
 from protosweep.store.locks import is_held, lock_at
-from protosweep.store.records import INTERRUPTED, Record, read_record
+from protosweep.store.records import Record, read_record
 from protosweep.store.run_folder import RunFolder
 from protosweep.store.upgrade import FORMAT
 from protosweep.system.files import (
@@ -70,7 +71,7 @@ class Store:
         if found["format"] > FORMAT:
             raise InputError(f"{self.home} has store format {found['format']}: upgrade protosweep to open it")
         self._format = found["format"]
-        self.first_format = 1 if 1 in (self._format, found.get("first_format")) else FORMAT
+        self.first_format = found.get("first_format") or self._format
 
     def raise_format(self) -> None:
         """Call before storing anything, so that an earlier release refuses the home and does not misread it."""
@@ -106,9 +107,9 @@ class Store:
         """The runs that have had this key. They differ in the files that they read."""
         return sorted(path.name for path in (self.home / "candidates" / key).glob("*"))
 
-    def add_candidate(self, record: Record) -> None:
-        (self.home / "candidates" / record.key).mkdir(parents=True, exist_ok=True)
-        (self.home / "candidates" / record.key / record.id).touch()
+    def add_candidate(self, key: str, run_id: str) -> None:
+        (self.home / "candidates" / key).mkdir(parents=True, exist_ok=True)
+        (self.home / "candidates" / key / run_id).touch()
 
     def lock(self, name: str) -> FileLock:
         return lock_at(self.home / "locks" / f"{name}.lock")
@@ -126,7 +127,7 @@ class Store:
         if record and record.state == "running" and not is_held(self.lock(f"run-{run_id}")):
             if exists_now(folder.record_copy):  # it finished between the two looks
                 return read_record(folder)
-            record.state, record.error = "failed", INTERRUPTED
+            record.move_to("interrupted")
         return record
 
     def run_ids(self, prefix: str = "") -> list[str]:
@@ -143,7 +144,8 @@ class Store:
             write_json(before.record, vars(record))
             for path in filter(Path.exists, [folder.record_copy, *folder.products()]):
                 path.replace(before.path / path.name)
-            record.state, record.error, record.reads = "failed", why, None
+            record = replace(record, state="running", reads=None)
+            record.move_to("failed", why)
             self.save(record)
 
     def cached(self, stage: str, key: object, compute: Callable[[], Arrays]) -> Arrays:

@@ -8,9 +8,10 @@ from pydantic_core import to_jsonable_python
 
 from protosweep.search_spaces.space import Domain, size
 from protosweep.spec import Spec
+from protosweep.spec.default_spaces import Kept
 from protosweep.spec.metric_names import HIGHER, LOWER
 from protosweep.spec.spaces import read_domain
-from protosweep.store import upgrade
+from protosweep.store.upgrade import FORMAT
 from protosweep.system.files import typed
 
 
@@ -97,10 +98,9 @@ class Manifest:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Manifest":
-        content = upgrade.manifest(content)
         spec = Spec.model_validate(content["spec"])
         spec.never_active.extend(content["never_active"])
-        spec.began_in_format_1 = content["began_in_format_1"]
+        spec.kept = typed(Kept, content["kept"])
         searches = [] if spec.compare else [SearchInfo("", "", "", spec.space, content["trials"], spec.repeats[0])]
         for fields in content["tuned"]:
             space = {key: read_domain(key, domain) for key, domain in fields["space"].items()}
@@ -124,6 +124,7 @@ class Manifest:
 
     def to_json(self) -> dict[str, Any]:
         return {
+            "format": FORMAT,
             "spec": self.spec.as_written(),
             "identity": self.identity,
             "folders": [str(folder) for folder in self.folders],
@@ -141,5 +142,5 @@ class Manifest:
             "slurm_job": self.slurm_job,
             "edits": to_jsonable_python(self.edits),
             "is_imported": self.is_imported,
-            "began_in_format_1": self.spec.began_in_format_1,
+            "kept": to_jsonable_python(self.spec.kept),
         }

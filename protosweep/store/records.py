@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from protosweep.spec.metric_names import is_sealed
+from protosweep.store import upgrade
 from protosweep.store.run_folder import RunFolder
 from protosweep.system.files import read_json, typed
 
-# A `skipped` run is one whose configuration dropped out of a race before that seed.
-State = Literal["done", "running", "failed", "pruned", "skipped"]
-INTERRUPTED = "interrupted: the same command resumes it"
+# A run is `running` until it is moved to one of the others. Each attempt at it starts there again.
+State = Literal["running", "done", "failed", "pruned", "interrupted"]
 
 
 @dataclass
@@ -51,14 +51,14 @@ class Record:
     started_over: bool = False  # the last attempt read none of the files that earlier ones had left
 
     def visible_metrics(self, test: bool) -> dict[str, float]:
-        """Format 1 left a test figure with a name such as `acc/test` in `metrics`, so names are checked here too."""
+        """`metrics` also holds those whose names have no split, and they are sealed too."""
         return self.metrics | (self.test_metrics or {}) if test else unsealed(self.metrics)
 
-    def fail(self, why: str) -> None:
-        """A run that fails while it is tested keeps its training."""
-        self.error = why
+    def move_to(self, state: State, error: str | None = None) -> None:
+        """The only way in which a state changes. A `done` run whose test fails later keeps its training."""
+        self.error = error
         if self.state != "done":
-            self.state = "failed"
+            self.state = state
 
     def curves(self) -> list[dict[str, float]]:
         return [unsealed(row) for row in self.history]
@@ -68,7 +68,7 @@ def read_record(folder: RunFolder) -> Record | None:
     fields = read_json(folder.record)
     if fields is None or fields["state"] != "done":
         fields = read_json(folder.record_copy) or fields
-    return typed(Record, fields) if fields else None
+    return typed(Record, upgrade.record(fields)) if fields else None
 
 
 def unsealed(metrics: dict[str, float], costs: Collection[str] = ()) -> dict[str, float]:

@@ -16,11 +16,19 @@ from protosweep.store.driver_log import last_driver
 from protosweep.store.home import Store
 from protosweep.store.locks import is_held, no_locks
 from protosweep.store.manifest import Manifest, of_repeat
-from protosweep.store.records import INTERRUPTED, Record, State, unsealed
+from protosweep.store.records import Record, State, unsealed
 from protosweep.system.files import Arrays, read_arrays, read_json, typed, write_json, write_text
 from protosweep.system.secrets import change_texts, hider_for
 
 Phase = Literal["search", "confirm", "compare"]
+ConfigurationState = Literal[
+    "open",
+    "set aside",  # its search plans no further run of it, though it lacks seeds
+    "chosen",  # by a search that has finished
+    "outside the space",  # it was searched before the space was narrowed
+    "superseded",  # it was tested as a search's choice, and then beaten when the search went on
+]
+TUNED = " (tuned)"  # the end of the label of a search's choice
 USERS_TEXT = ("about", "params", "space", "command", "config", "depends", "outputs", "shared")
 
 
@@ -37,15 +45,18 @@ class Configuration:
     runs: dict[str, str]
     dataset: str = ""
     baseline: bool = False
-    pruned: bool = False  # no further run of it is planned, though it lacks seeds
-    chosen: str = ""  # if its search has finished and chose it: a digest of the terms of that search
-    superseded: bool = False  # a winner that was confirmed, and then beaten when the search went on
-    outside: bool = False  # searched before the space was narrowed
+    state: ConfigurationState = "open"
+    proposer: str = ""  # what proposed it to its search
+    chosen_by: Literal["", "mean", "estimate"] = ""  # what it had the best of, when its search last chose it
     search: str = ""  # the tag of the tuned arm's search that it belongs to, or that chose it
     ignores_seed: bool = False
     protocol: dict[str, Any] = field(default_factory=dict)  # what must be equal in arms that are compared
     examples: dict[str, Any] = field(default_factory=dict)  # how its runs' test examples are read
     repeat: int = 0  # of the search that chose it
+
+    @property
+    def is_current(self) -> bool:
+        return self.state not in ("outside the space", "superseded")
 
     @property
     def arm(self) -> str:
@@ -64,12 +75,15 @@ class Configuration:
 
 @dataclass(frozen=True)
 class Run:
-    """A run as one sweep sees it. In the search phase it has no test metrics, whatever the store holds."""
+    """A run as one sweep sees it. In the search phase it has no test metrics, whatever the store holds.
+
+    It is `skipped` if its configuration was set aside before it had ended.
+    """
 
     configuration: Configuration
     seed: int
     id: str
-    state: State
+    state: State | Literal["skipped"]
     record: Record | None
     metrics: dict[str, float] = field(default_factory=dict)
     error: str | None = None
@@ -81,7 +95,10 @@ class Run:
 
 
 class SweepRecord:
-    """A sweep's folder in memory: its manifest, once it has started, and its configurations by key."""
+    """A sweep's folder in memory: its manifest, once it has started, and its configurations by key.
+
+    `estimates`, by the same keys, are what the search's model expects of the searched metric on a new seed.
+    """
 
     def __init__(self, store: Store, name: str) -> None:
         self.store, self.name = store, name
@@ -92,15 +109,22 @@ class SweepRecord:
         self.read()
 
     def read(self) -> None:
-        content = read_json(self.folder / "sweep.json")
+        stored = read_json(self.folder / "sweep.json")
+        listed = list(filter(None, map(read_json, sorted(self.folder.glob("configurations/*.json")))))
+        content, configurations = upgrade.sweep(stored, listed, self._record_fields)
+        self._was_upgraded = configurations is not listed
         self.stored_manifest = Manifest.from_json(content) if content else None
-        self.configurations: dict[str, Configuration] = {}
-        for path in sorted(self.folder.glob("configurations/*.json")):
-            self.read_configuration(path.stem)
+        self.configurations = {fields["key"]: typed(Configuration, fields) for fields in configurations}
+        self.estimates: dict[str, float] = read_json(self.folder / "estimates.json") or {}
+
+    def _record_fields(self, run_id: str) -> dict[str, Any] | None:
+        record = self.store.record(run_id)
+        return vars(record) if record else None
 
     def read_configuration(self, key: str) -> Configuration | None:
+        """One that the driver has just saved."""
         if fields := read_json(self.folder / "configurations" / f"{key}.json"):
-            self.configurations[key] = typed(Configuration, upgrade.configuration(fields))
+            self.configurations[key] = typed(Configuration, fields)
         return self.configurations.get(key)
 
     @classmethod
@@ -172,17 +196,30 @@ class SweepRecord:
         return [self.spec.as_written(), *(one.params for one in self.configurations.values())]
 
     def without_secrets(self) -> "SweepRecord":
-        """A spec with a secret is refused, but format 1 took some in."""
+        """A spec with a secret is refused, but a stored one may be older than that check."""
         return self.changed_copy(hider_for(self.given()))
 
     def save_manifest(self, manifest: Manifest) -> None:
+        for configuration in list(self.configurations.values()) if self._was_upgraded else ():
+            self.save(configuration)
         self.store.raise_format()
-        self.stored_manifest = manifest
+        self.stored_manifest, self._was_upgraded = manifest, False
         write_json(self.folder / "sweep.json", manifest.to_json())
 
     def save(self, configuration: Configuration) -> None:
+        self.store.raise_format()
         self.configurations[configuration.key] = configuration
         write_json(self.folder / "configurations" / f"{configuration.key}.json", asdict(configuration))
+
+    def move(self, configuration: Configuration, state: ConfigurationState) -> None:
+        if configuration.state != state:
+            configuration.state = state
+            self.save(configuration)
+
+    def save_estimates(self, estimates: dict[str, float]) -> None:
+        if estimates != self.estimates:
+            self.estimates = estimates
+            write_json(self.folder / "estimates.json", estimates)
 
     def remove(self, key: str) -> None:
         del self.configurations[key]
@@ -192,7 +229,7 @@ class SweepRecord:
         return [
             configuration
             for _, configuration in sorted(self.configurations.items())
-            if configuration.phase in phases and not configuration.superseded and not configuration.outside
+            if configuration.phase in phases and configuration.is_current
         ]
 
     @property
@@ -203,15 +240,14 @@ class SweepRecord:
     def run(self, configuration: Configuration, seed: int) -> Run | None:
         """None for a run that is still to come."""
         run_id = configuration.runs[str(seed)]
-        record = self.store.record(run_id)
+        record, is_dropped = self.store.record(run_id), configuration.state in ("set aside", "outside the space")
         if record is None:
-            return Run(configuration, seed, run_id, "skipped", None) if configuration.pruned else None
+            return Run(configuration, seed, run_id, "skipped", None) if is_dropped else None
         run = Run(configuration, seed, run_id, record.state, record, error=record.error)
         if record.state != "done":
-            if configuration.pruned and (record.state != "failed" or record.error == INTERRUPTED):
-                return replace(run, state="pruned" if record.state == "pruned" else "skipped")
-            # A run that another sweep pruned is one that this sweep will take further.
-            return None if record.state == "pruned" else run
+            if record.state == "pruned":
+                return run if is_dropped else None  # another sweep pruned it, and this one will take it further
+            return replace(run, state="skipped") if is_dropped and record.state != "failed" else run
         if configuration.phase == "search":
             run = replace(run, metrics=unsealed(record.metrics, self.spec.search.other_metrics), error=None)
             for metric in self.objectives:
@@ -226,7 +262,7 @@ class SweepRecord:
     def runs(self, configuration: Configuration, interrupted: bool = False) -> list[Run]:
         """A run that was interrupted has not failed: unless it is asked for, it counts as still to come."""
         found = (self.run(configuration, int(seed)) for seed in configuration.runs)
-        return [run for run in found if run and (interrupted or run.state != "failed" or run.error != INTERRUPTED)]
+        return [run for run in found if run and (interrupted or run.state != "interrupted")]
 
     def tested_seeds(self) -> list[int]:
         """Every seed whose test results have been shown under this name, with those that were dropped since."""
@@ -256,7 +292,7 @@ class SweepRecord:
 
 
 def is_complete(configuration: Configuration, runs: list[Run]) -> bool:
-    return not configuration.pruned and sum(run.state == "done" for run in runs) == len(configuration.runs)
+    return configuration.state != "set aside" and sum(run.state == "done" for run in runs) == len(configuration.runs)
 
 
 def sweep_names(store: Store) -> list[str]:

@@ -12,7 +12,6 @@ from protosweep.runs.loading import Snapshots, resolve_method
 from protosweep.runs.method import Method
 from protosweep.search_spaces.space import Range
 from protosweep.spec import Spec
-from protosweep.spec.default_spaces import defaults_of_format_1
 from protosweep.spec.messages import explain
 from protosweep.spec.metric_names import HIGHER, how_to_give_a_direction
 from protosweep.spec.models import DATA_KEY
@@ -135,7 +134,7 @@ class Arms:
         except ValidationError as error:
             raise InputError(explain(error, Spec)) from None
         spec.folders[:] = self.spec.folders
-        spec.began_in_format_1 = self.spec.began_in_format_1
+        spec.kept = self.spec.kept
         spec.never_active.extend(key for key in self.spec.space if key not in spec.space and key not in leaves(params))
         return spec
 
@@ -179,13 +178,8 @@ class Arms:
         values = method.first_values(self.spec.space, given)
         return with_values(params, {key: value for key, value in values.items() if key not in given})
 
-    def _earlier_defaults(self, method: Method) -> dict[str, Any]:
-        if not self.spec.began_in_format_1:
-            return {}
-        return defaults_of_format_1()["settings"].get(f"{method.name} {method.version}", {})
-
     def _checked(self, method: Method, params: dict[str, Any], values: dict[str, Any], label: str, dataset: str) -> Arm:
-        absolute = self._earlier_defaults(method) | params
+        absolute = self.spec.kept.settings.get(f"{method.name} {method.version}", {}) | params
         for key, value in params.items():
             located = method.schema.note_on(key, Located)
             if located and isinstance(value, str):

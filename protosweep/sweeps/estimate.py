@@ -73,7 +73,7 @@ def forecast(plan: Plan) -> Forecast:
         for seed in seeds:
             job = attempt(lambda: plan.job(arm, seed, False, sweep)) if known and not result.missing else None  # noqa: B023
             result.runs += 1
-            if job and job.is_met_by(plan.store.record(job.id)):
+            if job and job.is_met_by(job.reading or plan.store.record(job.id)):
                 result.cached += 1
             else:
                 to_train.append(arm)
@@ -99,7 +99,7 @@ def _configurations(plan: Plan, sweep: SweepRecord) -> list[tuple[Arm, list[int]
 
 def _searched(search: Tuned, sweep: SweepRecord) -> list[tuple[Arm, list[int], bool]]:
     plan, spec, trials = search.plan, search.plan.spec, search.info.trials
-    seeds, budget = search.options.seeds, spec.search.runs if spec.buys_seeds else None
+    seeds, budget = search.options.seeds, spec.search.runs if spec.search.buys_seeds else None
     is_known = spec.search.sampler == "grid" or (trials == size(spec.space) and not spec.search.race)
     if (is_known and not budget) or not spec.space:
         return [(plan.point(point), seeds, True) for point in itertools.islice(grid(spec.space), trials)]
@@ -107,7 +107,7 @@ def _searched(search: Tuned, sweep: SweepRecord) -> list[tuple[Arm, list[int], b
     for configuration in sweep.phase("search"):
         if configuration.search == search.tag and (values := values_in_space(plan, configuration)) is not None:
             ran = [run.seed for run in sweep.runs(configuration) if run.state == "done"]
-            found.append((plan.point(values), ran if configuration.pruned or budget else seeds, True))
+            found.append((plan.point(values), ran if configuration.state == "set aside" or budget else seeds, True))
     new = trials - len(found)
     if not budget:
         return found + [(plan.main, seeds, False)] * new

@@ -4,7 +4,7 @@ Seeds, trials, arms, the space and resources may.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from protosweep.errors import InputError
@@ -15,7 +15,7 @@ from protosweep.spec.nesting import ABSENT, value_at, without
 from protosweep.store.manifest import Manifest, Objective
 from protosweep.store.sweep_record import Configuration, Run, SweepRecord
 from protosweep.sweeps.arms import Arm
-from protosweep.sweeps.plan import Plan, settings_in_format_1
+from protosweep.sweeps.plan import Plan
 from protosweep.system.files import digest
 from protosweep.trainables.core.settings import RECIPE
 
@@ -32,11 +32,11 @@ def identity(plan: Plan, objective: Objective) -> dict[str, Any]:
     """Flat keys, which are also the words of the message when one changes."""
     spec = plan.spec
     found: dict[str, Any] = {"kind": "compare" if spec.compare else "search"}
-    search = {"search.metric": objective.metric, "search.mode": objective.mode, "search.sampler": spec.sampler}
+    search = {"search.metric": objective.metric, "search.mode": objective.mode, "search.sampler": spec.search.sampler}
     if not spec.compare:
         found |= search
     for arm in plan.arms or [plan.main]:
-        settings = settings_in_format_1(arm) or arm.settings
+        settings = arm.settings
         content = {key: check() for key, check in arm.inputs.sources().items()}
         recipe = {key: value for key, value in settings.active().items() if RECIPE in settings.notes_on(key)}
         tuned = plan.tuned.get((arm.dataset, arm.label))
@@ -116,12 +116,12 @@ class Differences:
                 if run.record is None or run.record.state != "done":
                     continue
                 job = arm and _job_now(plan, arm, run.seed, sweep)
-                record = sweep.store.record(run.id)  # making the job may have adopted it from format 1
-                if not (arm and job and record and arm.method.snapshot and job.is_like(run.id, record)):
+                record = run.record
+                if not (arm and job and arm.method.snapshot and job.is_like(run.id, record)):
                     unchanged.discard(prefix)
                 elif names := changed_reads(record, arm.method.snapshot, sweep.manifest.edits):
-                    self.stale.append(StaleRun(replace(run, record=record), arm, names))
-                elif not job.is_met_by(sweep.store.record(job.id)):
+                    self.stale.append(StaleRun(run, arm, names))
+                elif not job.is_met_by(job.reading or sweep.store.record(job.id)):
                     unreadable.append(run.id)
         self.settings = changes(sweep.manifest, plan, objective, unchanged)
         if unreadable:
@@ -173,7 +173,7 @@ def values_in_space(plan: Plan, configuration: Configuration) -> dict[str, Any] 
     wanted = [key for key, domain in space.items() if is_active(domain, values)]
     if not all(key in values and holds(space[key], values[key]) for key in wanted):
         return None
-    if values.keys() == had.keys() and not configuration.outside:
+    if values.keys() == had.keys() and configuration.is_current:
         return values
     # A setting has moved between the space and `params`, so only the run's id can tell.
     seed, run_id = next(iter(configuration.runs.items()))

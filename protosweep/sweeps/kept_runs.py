@@ -35,7 +35,7 @@ def checked_edits(stale: list[StaleRun], plan: Plan, sweep: SweepRecord, train: 
 def _outcome(chosen: StaleRun, edit: Edit, plan: Plan, sweep: SweepRecord, train: Callable[[Phase], None]) -> str:
     configuration, seed = chosen.run.configuration, chosen.run.seed
     test = configuration.phase != "search"
-    job = plan.job(chosen.arm, seed, test)
+    job = plan.stored_job(chosen.arm, seed, test)
     train(FixedPhase([Assignment(job, replace(configuration, runs={str(seed): job.id}))]))
     new = plan.store.record(job.id)
     if new is None or not job.is_met_by(new):
@@ -46,7 +46,9 @@ def _outcome(chosen: StaleRun, edit: Edit, plan: Plan, sweep: SweepRecord, train
     # Through jobs, so that a changed `read` is applied to them too.
     accepting = copy.copy(sweep)
     accepting.stored_manifest = replace(sweep.manifest, edits=[*sweep.manifest.edits, edit])
-    records = {one: plan.store.record(plan.job(chosen.arm, int(one), test, accepting).id) for one in configuration.runs}
+    records = {
+        one: plan.store.record(plan.stored_job(chosen.arm, int(one), test, accepting).id) for one in configuration.runs
+    }
     seeds = {one: record.visible_metrics(test) for one, record in records.items() if record and record.state == "done"}
     then = seeds.get(str(seed), chosen.run.metrics)
     now, results = new.visible_metrics(test), SweepRuns(sweep)

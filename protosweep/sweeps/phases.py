@@ -54,13 +54,14 @@ def enrol(
     plan: Plan, sweep: SweepRecord, arm: Arm, seeds: list[int], key: str, phase: sweep_record.Phase, **flags: Any
 ) -> dict[int, Assignment]:
     """Record which runs a configuration has, and give each by its seed."""
-    jobs = {seed: plan.job(arm, seed, phase != "search", sweep) for seed in seeds}
+    jobs = {seed: plan.stored_job(arm, seed, phase != "search", sweep) for seed in seeds}
     runs = {str(seed): job.id for seed, job in jobs.items()}
     params, fingerprints = arm.settings.active(), jobs[seeds[0]].inputs
     if phase != "search":
         keys = sorted(arm.settings.keys_with(PROTOCOL) & params.keys())
         flags["protocol"] = {key: fingerprints.get(key, params[key]) for key in keys}
-        flags |= {"ignores_seed": arm.method.ignores_seed, "examples": way_of(arm.method)}
+        flags["examples"] = way_of(arm.method)
+    flags["ignores_seed"] = arm.method.ignores_seed
     configuration = Configuration(
         key, phase, arm.label, arm.method.name, params, arm.values, runs, arm.dataset, **flags
     )
@@ -110,7 +111,7 @@ def second_try(plan: Plan, sweep: SweepRecord, runs: list[Run]) -> FixedPhase:
     assignments = []
     for run in runs:
         configuration = run.configuration
-        job = plan.job(plan.arm_of(configuration), run.seed, configuration.phase != "search", sweep)
+        job = plan.stored_job(plan.arm_of(configuration), run.seed, configuration.phase != "search", sweep)
         _refuse_other_runs(sweep, configuration, [job])
         if job.id != run.id:  # the user has mended a file that it read
             configuration.runs[str(run.seed)] = job.id
@@ -128,6 +129,5 @@ def _reopen_searches(sweep: SweepRecord, runs: list[Run]) -> None:
     retried = [run.configuration for run in runs if run.configuration.phase == "search"]
     keys, searches = {one.key for one in retried}, {one.search for one in retried}
     for configuration in sweep.phase("search"):
-        if configuration.search in searches and (configuration.chosen or configuration.key in keys):
-            configuration.chosen, configuration.pruned = "", False
-            sweep.save(configuration)
+        if configuration.search in searches and (configuration.state == "chosen" or configuration.key in keys):
+            sweep.move(configuration, "open")

@@ -9,23 +9,22 @@ from typing import TYPE_CHECKING, Any
 from protosweep.errors import InputError, listing, unknown
 from protosweep.runs.job import Job
 from protosweep.runs.loading import Snapshots, reporting_named
-from protosweep.runs.reuse import run_id_for
+from protosweep.runs.reuse import store_reading, with_its_run
 from protosweep.runs.sandbox.project_inputs import content_paths
 from protosweep.search_spaces import studies
 from protosweep.search_spaces.space import Range, corners, probes, size
 from protosweep.spec import Search, Spec
 from protosweep.spec.metric_names import HIGHER, how_to_give_a_direction
 from protosweep.spec.tested import FIRST_SEEDS, has_space
-from protosweep.store import Store, upgrade
+from protosweep.store import Store
 from protosweep.store.home import JOB_COPY
 from protosweep.store.manifest import Manifest, Objective, SearchInfo
 from protosweep.store.sweep_record import Configuration, SweepRecord
 from protosweep.sweeps.arms import Arm, Arms
 from protosweep.sweeps.example_keeper import own_measures
-from protosweep.sweeps.upgrade import Format1Runs
 from protosweep.system.environment import usable_cores
 from protosweep.system.files import digest
-from protosweep.trainables.core.settings import PROTOCOL, STAGED, SWITCH, Settings
+from protosweep.trainables.core.settings import PROTOCOL, STAGED, SWITCH
 from protosweep.trainables.core.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -61,8 +60,7 @@ class Tuned:
 
     @property
     def options(self) -> Search:
-        spec = self.plan.spec
-        return spec.search.of_repeat(self.repeat or 1).model_copy(update={"sampler": spec.sampler})
+        return self.plan.spec.search.of_repeat(self.repeat or 1)
 
     def repeated(self) -> list["Tuned"]:
         """The first repeat keeps the tag, so a search that was run once counts as that."""
@@ -89,7 +87,6 @@ class Plan:
         snapshots: Snapshots | None = None,
     ) -> None:
         self.store, self.snapshots = store, snapshots or Snapshots(spec, store)
-        self._format_1_runs: dict[int, Format1Runs] = {}
         threads = min(max(int(spec.resources.cpu or 1), 1), usable_cores())
         self.workspace = workspace or Workspace(store, spec.resources.gpu != 0, threads, download)
         maker = Arms(spec, self.workspace, self.snapshots)
@@ -225,14 +222,9 @@ class Plan:
             raise InputError(f"only the arms of this comparison have all their settings, so {choose}") from None
 
     def job(self, arm: Arm, seed: int, test: bool, sweep: SweepRecord | None = None) -> Job:
-        """Within a `sweep`, the edits that it has accepted make no run new."""
+        """It writes nothing. Within a `sweep`, the edits that it has accepted make no run new."""
         fingerprints = arm.inputs.fingerprints(seed)
         method, settings = arm.method, arm.settings
-        if method.is_built_in and (earlier := settings_in_format_1(arm)):
-            record = self.store.record(method.run_key(earlier, seed, fingerprints))
-            # A run of format 1 is known by the setting that it lacks.
-            if record and record.state == "done" and earlier.active().keys() - record.params.keys():
-                settings = earlier
         key, folders = method.run_key(settings, seed, fingerprints), [str(folder) for folder in self.spec.folders]
         job = Job(
             *(key, method.name, method.version, settings.active(), seed, fingerprints, test, folders),
@@ -241,12 +233,18 @@ class Plan:
             timeout=self.spec.timeout,
         )
         if method.snapshot is None:
-            return job
-        earlier_runs = self._format_1_runs.setdefault(id(method), Format1Runs(method, self.spec.folders, self.store))
-        earlier_runs.adopt(key, settings, seed, fingerprints)
+            filed = [run_id for run_id in self.store.candidates(key) if self.store.record(run_id)]
+            return replace(job, id=filed[0], key=key) if filed else job
         edits = sweep.stored_manifest.edits if sweep and sweep.stored_manifest else []
-        run_id = run_id_for(method, key, edits, sweep.run_ids if sweep else set)
-        return replace(job, id=run_id, key=key, snapshot=method.snapshot.id)
+        job = replace(job, key=key, snapshot=method.snapshot.id)
+        return with_its_run(job, method, edits, sweep.run_ids if sweep else set)
+
+    def stored_job(self, arm: Arm, seed: int, test: bool, sweep: SweepRecord | None = None) -> Job:
+        """For a run that is really wanted: where a finished one is only read in a new way, that is stored now."""
+        job = self.job(arm, seed, test, sweep)
+        if job.reading:
+            store_reading(job.reading, job.read_from, self.store)
+        return replace(job, reading=None)
 
     def _seeds_of_arms(self) -> Iterator[tuple[Arm, list[int], bool]]:
         """Each arm that may run, its seeds, and whether they may be tested."""
@@ -315,7 +313,7 @@ class Plan:
         yield from dict.fromkeys(note for arm in [*self.probes, *self.named_arms] for note in arm.inputs.notes())
 
     def notes(self) -> Iterator[str]:
-        if self.spec.began_in_format_1:
+        if self.spec.kept.has_defaults:
             yield f"'{self.spec.name}' keeps the defaults of the release that it began with: --restart takes today's"
         if ignored := frozenset.intersection(*(arm.ignored for arm in self.probes or self.arms)):
             yield f"{listing(sorted(ignored), 20)}: no effect on {self.main.method.name} with these settings"
@@ -323,8 +321,3 @@ class Plan:
         for search in self.tuned.values():
             yield from (f"{search.info.title}: {note}" for note in search.plan._search_notes())
         yield from self.workspace.notes
-
-
-def settings_in_format_1(arm: Arm) -> Settings | None:
-    earlier = None if arm.method.takes_any_key else upgrade.settings_in_format_1(arm.settings.active())
-    return arm.method.settings(earlier) if earlier else None

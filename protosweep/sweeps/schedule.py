@@ -78,7 +78,7 @@ class Schedule:
         store = self.sweep.store
         record = store.record(assignment.job.id) or assignment.job.new_record()
         if crash and not assignment.job.is_met_by(record):
-            record.fail(crash)
+            record.move_to("failed", crash)
             store.save(record)
         self.in_flight.remove(assignment)
         self.trained += 1

@@ -6,6 +6,7 @@ from collections import deque
 from dataclasses import replace
 from typing import Any
 
+from pydantic_core import to_jsonable_python
 from threadpoolctl import ThreadpoolController
 
 from protosweep.analysis.numbers import settings_text
@@ -14,9 +15,9 @@ from protosweep.runs.job import Floor
 from protosweep.search.bought_seeds import BoughtSeedsSearch
 from protosweep.search.every_seed import EverySeedSearch
 from protosweep.search.search import NewSampler, Past, Trial
-from protosweep.store.manifest import of_repeat
+from protosweep.store.manifest import Manifest, of_repeat
 from protosweep.store.records import Record
-from protosweep.store.sweep_record import Configuration, Run, SweepRecord
+from protosweep.store.sweep_record import Configuration, ConfigurationState, Run, SweepRecord
 from protosweep.sweeps.identity import values_in_space
 from protosweep.sweeps.phases import Assignment, Changes, Phase, enrol
 from protosweep.sweeps.plan import Plan, Tuned
@@ -26,20 +27,46 @@ from protosweep.system.files import digest
 from protosweep.system.progress import say
 
 RECENT_RUNS = 5
-# The parts of a spec under which a search's choice holds.
-TERMS: dict[str, Any] = {"space": True, "search": True, "confirm": {"choose"}, "minimize": True, "maximize": True}
+# Besides its space, the parts of a spec under which a search's choice holds.
+TERMS: dict[str, Any] = {
+    "search": True,
+    "confirm": {"choose"},
+    "compare": {"choose"},
+    "minimize": True,
+    "maximize": True,
+}
+
+
+def reopen_changed_searches(sweep: SweepRecord, new: Manifest) -> set[str]:
+    """Take back each choice that was made under other terms than these. Returns the tags of those searches."""
+
+    def terms(manifest: Manifest, tag: str) -> str:
+        spaces = [to_jsonable_python(one.space) for one in manifest.searches if one.tag == tag]
+        fields = manifest.spec.model_dump(mode="json", include=TERMS, exclude_defaults=True)
+        return digest([spaces, {key: value for key, value in fields.items() if value}])
+
+    reopened = set()
+    for choice in [one for one in sweep.phase("search") if one.state == "chosen"]:
+        if sweep.stored_manifest is None or terms(sweep.manifest, choice.search) != terms(new, choice.search):
+            sweep.move(choice, "open")
+            reopened.add(choice.search)
+    return reopened
 
 
 class SearchPhase:
     """The searches take turns, so that a sweep which is cut short has tuned its arms alike."""
 
-    def __init__(self, plan: Plan, sweep: SweepRecord, new_sampler: NewSampler, deadline: float | None = None) -> None:
+    def __init__(
+        self, plan: Plan, sweep: SweepRecord, new_sampler: NewSampler, deadline: float | None, reopened: set[str]
+    ) -> None:
         self.plan, self.sweep, self.deadline = plan, sweep, deadline
-        self.searches = {tuned.tag: OneSearch(plan, tuned, sweep, new_sampler) for tuned in plan.searches}
+        self.searches = {
+            tuned.tag: OneSearch(plan, tuned, sweep, new_sampler, tuned.tag in reopened) for tuned in plan.searches
+        }
         self.turns = deque(self.searches.values())
         for configuration in sweep.phase("search"):
             if configuration.search not in self.searches:  # its arm has gone
-                sweep.save(replace(configuration, outside=True))
+                sweep.move(configuration, "outside the space")
 
     def next(self) -> Assignment | None:
         for _ in range(len(self.turns)):
@@ -87,20 +114,21 @@ class SearchPhase:
 class OneSearch:
     """Joins a `Search` to the sweep's record, from which it also resumes."""
 
-    def __init__(self, plan: Plan, tuned: Tuned, sweep: SweepRecord, new_sampler: NewSampler) -> None:
+    def __init__(
+        self, plan: Plan, tuned: Tuned, sweep: SweepRecord, new_sampler: NewSampler, was_reopened: bool
+    ) -> None:
         self.tuned, self.plan, self.sweep, self.objective = tuned, tuned.plan, sweep, sweep.manifest.objective
         self.objectives = [self.objective, *plan.other_objectives]
         self.task = task_of(plan, tuned)
-        self.terms = digest(self.plan.spec.model_dump(mode="json", include=TERMS, exclude_defaults=True))
         self.changes = Changes()
         self.assignments: dict[int, dict[int, Assignment]] = {}  # by the trial's number, then by seed
         self.seconds: deque[float] = deque(maxlen=RECENT_RUNS)
-        kind = BoughtSeedsSearch if self.plan.spec.buys_seeds else EverySeedSearch
-        past = self._past()
+        kind = BoughtSeedsSearch if self.plan.spec.search.buys_seeds else EverySeedSearch
+        past = self._past(was_reopened)
         self.search, self.marked = kind(self.task, new_sampler, past), past.choice
         self.runs_expected = self.search.runs_left()
 
-    def _past(self) -> Past:
+    def _past(self, was_reopened: bool) -> Past:
         fitting: dict[str, tuple[Configuration, dict[str, Any]]] = {}
         outside, narrowed = [], False
         for _, before in sorted(self.sweep.configurations.items()):
@@ -111,24 +139,21 @@ class OneSearch:
                 fitting[digest(values)] = before, values
                 continue
             outside.append(_number(before))
-            if not before.outside:
-                narrowed = True
-                self.sweep.save(replace(before, outside=True, chosen=""))
-        # What lost a race may have lost it to a configuration that is now outside.
-        race_again = narrowed or any(self._is_read_anew(*one) for one in list(fitting.values())[:1])
-        trials, owed, choice, is_outdated = [], [], None, race_again
+            narrowed |= before.is_current
+            self.sweep.move(before, "outside the space")
+        # The space or the scores have changed, so a configuration that was set aside may now be the best.
+        is_outdated = narrowed or any(self._is_read_anew(*one) for one in list(fitting.values())[:1])
+        trials, owed, choice = [], [], None
         for before, values in fitting.values():
-            still_holds = before.chosen == self.terms and not race_again
-            trial, failed = self._resume(before, values, race_again, self.terms if still_holds else "")
+            trial, unfinished = self._resume(before, values, is_outdated)
             trials.append(trial)
-            owed += [(trial, seed) for seed in failed]
-            if still_holds:
+            owed += [(trial, seed) for seed in unfinished]
+            if before.state == "chosen" and not is_outdated:
                 choice = trial
-            is_outdated |= bool(before.chosen) and not still_holds
-        return Past(trials, outside, owed, choice, is_outdated)
+        return Past(trials, outside, owed, choice, is_outdated or was_reopened)
 
     def _is_read_anew(self, before: Configuration, values: dict[str, Any]) -> bool:
-        """Its scores may then be other ones than those that it was raced on."""
+        """Its scores may then differ from those that the search went by."""
         records = filter(None, map(self.sweep.store.record, before.runs.values()))
         read = self.plan.point(values).method.own_code.get("read")
         return any(record.own_code.get("read") != read for record in records)
@@ -180,7 +205,7 @@ class OneSearch:
         trial, seed = asked
         self.runs_expected -= 1
         if trial.number not in self.assignments:
-            self._enrol(trial)
+            self._enrol(trial, proposer=self.task.options.sampler.replace("auto", "gp and tpe"))
         assignment, levels = self.assignments[trial.number][seed], self.search.floor()
         floor = Floor(self.objective.metric, self.objective.sign, levels) if levels else None
         return replace(assignment, job=replace(assignment.job, floor=floor))
@@ -205,22 +230,23 @@ class OneSearch:
 
     def take_changes(self) -> Changes:
         for trial in self.search.take_changed():
-            self._mark(trial, pruned=trial.set_aside)
+            self._move(trial, "set aside" if trial.set_aside else "open")
         choice = self.search.best if self.search.finished else None
         if self.marked and self.marked is not choice:
-            self._mark(self.marked, chosen="")
+            self._move(self.marked, "set aside" if self.marked.set_aside else "open")
         if choice:
-            self._mark(choice, chosen=self.terms)
+            self._move(choice, "chosen")
         self.marked, left = choice, self.search.runs_left()
         self.changes.skipped_runs, self.runs_expected = max(self.runs_expected - left, 0), left
         changes, self.changes = self.changes, Changes()
         return changes
 
-    def _mark(self, trial: Trial, **marks: Any) -> None:
+    def _move(self, trial: Trial, state: ConfigurationState) -> None:
         configuration = self.sweep.configurations[self._key(trial)]
-        if any(getattr(configuration, name) != value for name, value in marks.items()):
-            vars(configuration).update(marks)
-            self.sweep.save(configuration)
+        if configuration.state != state:
+            if state == "chosen":
+                configuration.chosen_by = "estimate" if self.task.options.buys_seeds else "mean"
+            self.sweep.move(configuration, state)
             self.changes.configurations.append(configuration)
 
     def _key(self, trial: Trial) -> str:
@@ -233,41 +259,34 @@ class OneSearch:
         history = run.record.history if run and run.record else []
         return [self.objective.sign * row[self.objective.metric] for row in history if self.objective.metric in row]
 
-    def _enrol(self, trial: Trial, chosen: str = "") -> Configuration:
+    def _enrol(self, trial: Trial, **facts: Any) -> Configuration:
         values = settings_text(trial.values)
         whose = self.tuned.label + (of_repeat(self.tuned.repeat) if self.tuned.repeat > 1 else "")
         arm = self.plan.point(trial.values, f"{whose} #{trial.number} {values}".strip(", "), self.tuned.dataset)
         key, seeds = self._key(trial), self.tuned.options.seeds
         self.assignments[trial.number] = enrol(
-            self.plan,
-            self.sweep,
-            arm,
-            seeds,
-            key,
-            "search",
-            pruned=trial.set_aside,
-            chosen=chosen,
-            search=self.tuned.tag,
+            self.plan, self.sweep, arm, seeds, key, "search", search=self.tuned.tag, **facts
         )
         self.changes.configurations.append(self.sweep.configurations[key])
         return self.sweep.configurations[key]
 
-    def _resume(
-        self, before: Configuration, values: dict[str, Any], race_again: bool, chosen: str
-    ) -> tuple[Trial, list[int]]:
+    def _resume(self, before: Configuration, values: dict[str, Any], is_outdated: bool) -> tuple[Trial, list[int]]:
         """Also the seeds that failed or were interrupted."""
-        options, failed = self.task.options, []
-        may_skip = options.prune or (options.race and len(options.seeds) > 1)
-        trial = Trial(values, _number(before), set_aside=before.pruned and may_skip and not race_again)
-        for run in self.sweep.runs(self._enrol(trial, chosen), interrupted=True):
+        options, state, unfinished = self.task.options, before.state, []
+        may_skip = options.prune or options.buys_seeds
+        if is_outdated or not before.is_current or (state == "set aside" and not may_skip):
+            state = "open"
+        trial = Trial(values, _number(before), set_aside=state == "set aside")
+        configuration = self._enrol(trial, state=state, proposer=before.proposer, chosen_by=before.chosen_by)
+        for run in self.sweep.runs(configuration, interrupted=True):
             if run.state == "done":
                 trial.scores[run.seed], *trial.others[run.seed] = self._result(run)
                 trial.curves.append(self._curve(run))
             elif run.state == "pruned" and options.prune:
                 trial.cut_short.add(run.seed)
-            elif run.state == "failed":
-                failed.append(run.seed)
-        return trial, failed
+            elif run.state in ("failed", "interrupted"):
+                unfinished.append(run.seed)
+        return trial, unfinished
 
 
 @functools.cache

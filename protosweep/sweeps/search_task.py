@@ -18,8 +18,8 @@ def task_of(plan: Plan, tuned: Tuned) -> Task:
     spec = tuned.plan.spec
     choose = spec.tested.choose if spec.tested else {}
     limits = [_signed(choose.get(one.metric), one) for one in plan.other_objectives]
-    starts = _known_settings(plan, tuned) if spec.sampler == "auto" else []
-    return Task(spec.space, tuned.options, spec.trials, starts, limits, spec.began_in_format_1)
+    starts = _known_settings(plan, tuned) if spec.search.sampler == "auto" else []
+    return Task(spec.space, tuned.options, spec.trials, starts, limits)
 
 
 def _signed(limit: Limit | None, objective: Objective) -> tuple[float, float]:

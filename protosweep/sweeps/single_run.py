@@ -28,7 +28,7 @@ def run_one(plan: Plan, label: str | None, seed: int, test: bool) -> Record:
         say(f"Note: {note}")
     stages = [Stage(arm, seed, test)]
     executor.prepare(stages, with_caches=False)
-    job = plan.job(arm, seed, test)
+    job = plan.stored_job(arm, seed, test)
     if not job.is_met_by(plan.store.record(job.id)):
         executor.prepare(stages)
     with stop_on_signals(plan.workspace, signal.SIGINT, signal.SIGTERM):

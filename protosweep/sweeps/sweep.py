@@ -24,7 +24,7 @@ from protosweep.sweeps.kept_runs import checked_edits
 from protosweep.sweeps.plan import Plan
 from protosweep.sweeps.prepared import Prepared
 from protosweep.sweeps.schedule import Schedule
-from protosweep.sweeps.search_phase import SearchPhase
+from protosweep.sweeps.search_phase import SearchPhase, reopen_changed_searches
 from protosweep.sweeps.stop_notice import noticing_a_stop
 from protosweep.system.files import exists_now
 from protosweep.system.progress import say
@@ -86,8 +86,10 @@ class Sweep(Generic[Results]):
         if restart:
             for key in list(self.record.configurations):
                 self.record.remove(key)
+            self.record.save_estimates({})
+        reopened = reopen_changed_searches(self.record, manifest)
         self.record.save_manifest(replace(manifest, banks=sorted({job.path(self.plan.store).name for job in jobs})))
-        return SearchPhase(self.plan, self.record, self.new_sampler, self.deadline)
+        return SearchPhase(self.plan, self.record, self.new_sampler, self.deadline, reopened)
 
     def retry(self, wanted: Sequence[str] = ()) -> tuple[Results, int]:
         """Only the failed runs whose ids start with one of `wanted`, or all of them."""

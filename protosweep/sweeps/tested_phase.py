@@ -17,8 +17,7 @@ from protosweep.statistics.examples import Spread
 from protosweep.statistics.stopping import next_counts
 from protosweep.store import Record, sweep_record
 from protosweep.store.manifest import of_repeat
-from protosweep.store.sweep_record import SweepRecord
-from protosweep.store.upgrade import TUNED
+from protosweep.store.sweep_record import TUNED, SweepRecord
 from protosweep.sweeps.arms import Arm
 from protosweep.sweeps.example_keeper import ExampleKeeper
 from protosweep.sweeps.phases import Assignment, FixedPhase, Phase, enrol
@@ -85,7 +84,7 @@ def tested_phase(plan: Plan, sweep: SweepRecord, winners: dict[str, dict[str, An
             continue
         was_a_winner = stale.search or (stale.phase == "confirm" and not stale.baseline)
         if was_a_winner and (stale.search, stale.key.split("-")[-1]) not in present:
-            sweep.save(replace(stale, superseded=True))  # the test split has seen it, and the report must say so
+            sweep.move(stale, "superseded")  # the test split has seen it, and the report must say so
         else:
             sweep.remove(stale.key)
     return phase
@@ -160,7 +159,7 @@ class AutoPhase(FixedPhase):
         for name, one in self.contenders.items():
             for seed in self.tested.seed_list[: self.counts[name]]:
                 if (one.key, seed) not in self.jobs:
-                    self.jobs[one.key, seed] = self.plan.job(one.arm, seed, True, self.sweep)
+                    self.jobs[one.key, seed] = self.plan.stored_job(one.arm, seed, True, self.sweep)
                 found.append((one.arm, self.jobs[one.key, seed]))
         return found
 

@@ -1,15 +1,15 @@
-"""Find the runs of a user's own code that a home of format 1 holds.
+"""The step of the upgrade that needs the user's project: it files the runs of format 1 under today's keys.
 
-Their ids hashed the files that protosweep guessed a run to read, so that guess lives on here, and nowhere else.
+The ids of a user's own runs hashed the files that protosweep guessed a run to read, so that guess lives on here.
 What they really read is not known. So from the day that one is found, it counts as having read the whole project.
 """
 
 import ast
-import functools
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from protosweep.errors import InputError
@@ -21,73 +21,93 @@ from protosweep.runs.sandbox.reads import Seen, fingerprint, names_of
 from protosweep.runs.sandbox.watch import add_to_journal
 from protosweep.runs.script.script import Script
 from protosweep.spec.nesting import leaves
-from protosweep.store import Store
+from protosweep.store import Record, Store
+from protosweep.store.upgrade import ignored_its_precision
+from protosweep.sweeps.plan import Plan
 from protosweep.system.files import digest
 from protosweep.trainables.core.places import Places
 from protosweep.trainables.core.settings import Settings
 
 
-class Format1Runs:
-    """Those of one method."""
+def with_earlier_runs(plan: Plan) -> Plan:
+    """The same plan, whose jobs now find the runs that the home holds from format 1."""
+    store = plan.store
+    if store.first_format > 1:
+        return plan
+    records = [one for one in map(store.record, store.run_ids()) if one and not one.key and one.state != "running"]
+    planned = [*plan.named_arms, *(arm for search in plan.searches for arm in search.plan.probes)]
+    # Each method once for each place where its data lies now, which need not be where a record says.
+    arms = {(id(arm.method), digest(content_paths(arm.settings))): arm for arm in planned}
+    for arm in arms.values():
+        method, own = arm.method, [record for record in records if record.method == arm.method.name]
+        version = earlier_version(method, plan) if own and not method.is_built_in else method.version
+        for record in (record for record in own if record.version == version):
+            with suppress(InputError):  # its settings or its data are no longer there
+                if method.is_built_in:
+                    _file_under_its_precision(record, method, store)
+                else:
+                    moved = {
+                        key: arm.settings.active()[key] for key in content_paths(arm.settings).keys() & record.params
+                    }
+                    _adopt(record, method, method.settings(record.params | moved), plan)
+    return plan
 
-    def __init__(self, method: Method, folders: Sequence[Path], store: Store) -> None:
-        self.method, self.folders, self.store = method, folders, store
-        self.script = method.code if isinstance(method.code, Script) else None
 
-    def adopt(self, key: str, settings: Settings, seed: int, fingerprints: dict[str, str]) -> None:
-        """If the home holds this run, make it a candidate for the key."""
-        snapshot, store = self.method.snapshot, self.store
-        if snapshot is None or store.first_format > 1 or self.version is None:
-            return
-        nulls = {key for key, value in leaves(settings.active()).items() if value is None}
-        if self.script and any(f"={{{key}}}" in argument for key in nulls for argument in self.script.arguments):
-            return  # that run was never given its null
-        fingerprints = fingerprints | self._files_in(settings)
-        record = store.record(
-            digest([self.method.name, self.version, settings.deciding(fingerprints), seed, fingerprints])
-        )
-        if record is None or record.key or record.state == "running":
-            return
-        record.key, record.snapshot = key, snapshot.id
-        everything = Seen(missed_copied=True, missed_linked=True)
-        if record.state == "done":
-            names = names_of(everything, snapshot, content_paths(settings).values())
-            record.reads = {name: fingerprint(name, snapshot) for name in names}
+def _file_under_its_precision(record: Record, method: Method, store: Store) -> None:
+    """A run that computed in fp32 whatever was asked also stands for one that asks for it."""
+    if record.state == "done" and "precision" not in record.params and ignored_its_precision(record.params):
+        key = method.run_key(method.settings(record.params | {"precision": "fp32"}), record.seed, record.inputs)
+        if not store.candidates(key) and store.record(key) is None:
+            store.add_candidate(key, record.id)
+
+
+def _adopt(record: Record, method: Method, settings: Settings, plan: Plan) -> None:
+    """If today's project gives these settings the id that the run has, it becomes a candidate for their key."""
+    snapshot, store, seed = method.snapshot, plan.store, record.seed
+    assert snapshot is not None
+    fingerprints = method.inputs(settings, plan.workspace).fingerprints(seed)
+    then = dict(fingerprints)
+    if isinstance(script := method.code, Script):
+        for key, value in leaves(settings.active()).items():
+            if value is None and any(f"={{{key}}}" in argument for argument in script.arguments):
+                return  # that run was never given its null
+            for path in _named_files(script, [value] if isinstance(value, str) else []):
+                then[key] = store.content_digest(path)
+    if record.key or record.id != digest([method.name, record.version, settings.deciding(then), seed, then]):
+        return
+    record.key, record.snapshot = method.run_key(settings, seed, fingerprints), snapshot.id
+    everything = Seen(missed_copied=True, missed_linked=True)
+    if record.state == "done":
+        names = names_of(everything, snapshot, content_paths(settings).values())
+        record.reads = {name: fingerprint(name, snapshot) for name in names}
+    else:
+        add_to_journal(store.run_folder(record.id).journal, everything, snapshot)
+    store.add_candidate(record.key, record.id)
+    store.save(record)
+
+
+def earlier_version(method: Method, plan: Plan) -> str | None:
+    """What format 1 would call a user's method. None if the project can no longer be read as it was then."""
+    folders, store = plan.spec.folders, plan.store
+    try:
+        if isinstance(method.code, Script):
+            version = _version_of_script(method.code, store)
         else:
-            add_to_journal(store.run_folder(record.id).journal, everything, snapshot)
-        store.add_candidate(record)
-        store.save(record)
+            module = method.name.partition(":")[0]
+            own = source_hash(module, source_root(module, folders))
+            version = f"{getattr(method.code, 'version', '')}+{own}".lstrip("+")
+        paths = map(Places(folders, store.home).required, method.own_code.get("depends", []))
+        depends = [live_digest(Path(path), store) for path in paths]
+    except (InputError, SyntaxError, ImportError, OSError):
+        return None
+    return f"{version}+{digest(depends)}" if depends else version
 
-    @functools.cached_property
-    def version(self) -> str | None:
-        """None if the project can no longer be read as it was then."""
-        method, places = self.method, Places(self.folders, self.store.home)
-        try:
-            if self.script:
-                version = self._of_script(self.script)
-            else:
-                module = method.name.partition(":")[0]
-                own = source_hash(module, source_root(module, self.folders))
-                version = f"{getattr(method.code, 'version', '')}+{own}".lstrip("+")
-            depends = [
-                live_digest(Path(places.required(text)), self.store) for text in method.own_code.get("depends", [])
-            ]
-        except (InputError, SyntaxError, ImportError, OSError):
-            return None
-        return f"{version}+{digest(depends)}" if depends else version
 
-    def _of_script(self, script: Script) -> str:
-        files = {*_sources(script), *_named_files(script, script.arguments[1:]), *filter(None, [script.config])}
-        contents = {os.path.relpath(path, script.folder): self.store.content_digest(path) for path in files}
-        arguments = [argument.replace("?}", "}") for argument in script.arguments]
-        return digest([arguments, {metric: source.pattern for metric, source in script.sources.items()}, contents])
-
-    def _files_in(self, settings: Settings) -> dict[str, str]:
-        if self.script is None:
-            return {}
-        texts = {key: value for key, value in leaves(settings.active()).items() if isinstance(value, str)}
-        named = {key: path for key, text in texts.items() for path in _named_files(self.script, [text])}
-        return {key: self.store.content_digest(path) for key, path in named.items()}
+def _version_of_script(script: Script, store: Store) -> str:
+    files = {*_sources(script), *_named_files(script, script.arguments[1:]), *filter(None, [script.config])}
+    contents = {os.path.relpath(path, script.folder): store.content_digest(path) for path in files}
+    arguments = [argument.replace("?}", "}") for argument in script.arguments]
+    return digest([arguments, {metric: source.pattern for metric, source in script.sources.items()}, contents])
 
 
 def _named_files(script: Script, arguments: list[str]) -> Iterator[Path]:

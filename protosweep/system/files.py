@@ -143,7 +143,7 @@ def read_arrays(path: Path) -> tuple[Arrays, Any] | None:
             arrays = {name: file.get_tensor(name) for name in names}
     except (FileNotFoundError, SafetensorError):
         return None
-    if "crc" in metadata and metadata["crc"] != _checksum(arrays):  # format 1 wrote none
+    if "crc" in metadata and metadata["crc"] != _checksum(arrays):
         return None
     return arrays, json.loads(metadata["header"])
 

@@ -1,7 +1,6 @@
 """A budget in runs, the settings that are tried first, several objectives, and a space that is widened."""
 
 import itertools
-import json
 
 import pytest
 
@@ -62,7 +61,7 @@ def test_a_budget_in_runs_is_forecast_kept_and_raised(store):
 
     more = protosweep.sweep(SPEC, "search.runs=18")
     assert more.finished and 16 <= first.trained + more.trained == len(searched_runs(more)) <= 18
-    assert sum(bool(one.chosen) for one in SweepRecord(store, "network").phase("search")) == 1
+    assert sum(one.state == "chosen" for one in SweepRecord(store, "network").phase("search")) == 1
 
 
 @pytest.mark.parametrize("stop_after", [4, 10])
@@ -175,13 +174,3 @@ def test_a_choice_at_an_edge_says_what_to_widen_and_the_wider_space_keeps_the_ru
     wide = protosweep.sweep(spec, "space.lr=[1e-5, 1e-4, 1e-3, 0.01, 0.1]")
     assert wide.winner == {"lr": 0.01} and not any("edge" in note for note in wide.table.notes)
     assert narrow.trained + wide.trained == len(searched_runs(wide))
-
-
-def test_a_sweep_of_format_1_keeps_its_search(store):
-    spec = SPEC | {"search": {"metric": "val/acc", "trials": 1}}
-    protosweep.sweep(spec, "search.sampler=tpe")
-    path = store.home / "sweeps/network/sweep.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"began_in_format_1": True}))
-    protosweep.sweep(spec, "search.trials=3")
-    assert not any(one.pruned for one in SweepRecord(store, "network").phase("search")), "the first three ran all seeds"
-    assert protosweep.sweep(spec, "search.trials=3", restart=True).finished

@@ -11,6 +11,7 @@ from protosweep.runs import runner
 from protosweep.selftests import checks
 from protosweep.selftests.benchmarks.common import random_learner
 from protosweep.spec import load_spec
+from protosweep.store.sweep_record import SweepRecord
 from protosweep.sweeps.plan import Plan
 from protosweep.system import devices
 from protosweep.trainables.core.workspace import Workspace
@@ -84,8 +85,18 @@ def test_a_run_of_format_1_that_ignored_precision_keeps_its_id(tiny, store):
     assert protosweep.run(tiny, "precision=fp32", home="other").id != record.id
     del record.params["precision"]
     store.save(record)
+    support.write(store.home / "format.json", '{"format": 1}')
     assert protosweep.run(tiny, "precision=fp32").id == record.id
     assert protosweep.run(tiny, "precision=bf16").id != record.id
+
+
+def test_a_stored_sweep_whose_identity_lacks_its_precision_goes_on(tiny, store, in_process):
+    spec = tiny | {"params": tiny["params"] | {"precision": "fp32"}, "compare": {"arms": {"one": {}}, "seeds": [0]}}
+    protosweep.sweep(spec)
+    identity = SweepRecord(store, "tiny").manifest.identity
+    del identity["[one] params.precision"]
+    support.as_if_of_format_1(store.home, "tiny", identity=identity)
+    assert protosweep.sweep(spec).trained == 0
 
 
 def test_work_that_holds_a_gpu_which_torch_cannot_use_fails_and_says_why(tiny, store, old_driver, monkeypatch):

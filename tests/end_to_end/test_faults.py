@@ -52,6 +52,6 @@ def test_lgpro_killed_and_resumed_is_bit_identical(tiny, store, tmp_path):
     support.wait_until((store.run_folder(unbroken.id).latest).exists)
     process.kill()
     process.wait()
-    assert store.record(unbroken.id).state == "failed"
+    assert store.record(unbroken.id).state == "interrupted"
     resumed = protosweep.run(tiny, test=True)
     assert (resumed.history, resumed.metrics) == (unbroken.history, unbroken.metrics)

@@ -42,7 +42,7 @@ def test_a_finished_sweep_trains_nothing(name, expected, backbone, home):
     for _ in range(2):
         result = protosweep.sweep(stored_spec(name))
         assert (result.trained, format_1_late.figures(result)) == (0, expected[name])
-    assert json.loads((home / "format.json").read_text()) == {"format": 2, "first_format": 1}
+    assert json.loads((home / "format.json").read_text()) == {"format": 3, "first_format": 1}
 
 
 def test_its_mirror_is_taken_over_with_no_second_copy_of_a_run(home):

@@ -7,14 +7,10 @@ import pytest
 import protosweep
 from protosweep.search_spaces import FOLDER, QUIET_RECIPE
 from protosweep.spec import load_spec
+from protosweep.store.sweep_record import SweepRecord
+from tests import support
 
 EARLIER = {"lr": 1e-4, "weight_decay": 5e-5, "batch_size": 64}
-
-
-def as_if_of_format_1(home, name, **fields):
-    path = home / "sweeps" / name / "sweep.json"
-    content = json.loads(path.read_text()) | fields
-    path.write_text(json.dumps({key: content[key] for key in content.keys() - {"snapshots", "began_in_format_1"}}))
 
 
 @pytest.mark.parametrize("method", ["coop", "csp"])
@@ -22,7 +18,7 @@ def test_coop_and_csp_take_their_papers_settings_but_not_in_a_stored_sweep(metho
     params = {key: samples.compositional(method)["params"][key] for key in ("data", "backbone", "epochs")}
     spec = {"name": "old", "method": method, "params": params, "compare": {"arms": {"one": {}}, "seeds": [0]}}
     stored = protosweep.sweep(spec | {"params": params | EARLIER})
-    as_if_of_format_1(home, "old", spec=load_spec(spec).as_written())
+    support.as_if_of_format_1(home, "old", spec=load_spec(spec).as_written())
     for _ in range(2):
         resumed = protosweep.sweep(spec)
         assert (resumed.trained, resumed.runs) == (0, stored.runs)
@@ -33,13 +29,33 @@ def test_coop_and_csp_take_their_papers_settings_but_not_in_a_stored_sweep(metho
     assert protosweep.sweep(spec).trained == 0
 
 
-def test_a_stored_sweep_keeps_its_default_space():
-    spec = {"name": "old", "method": "coop", "space": "default"}
-    assert load_spec(spec, in_format_1=True).space["lr"].high == 0.03 < load_spec(spec).space["lr"].high
+def kept_by(spec, store):
+    """What the upgrade writes for a sweep of format 1 with this spec."""
+    fields = {
+        "spec": spec,
+        "identity": {},
+        "folders": [],
+        "metric": "val/auc",
+        "trials": 1,
+        "headline": [],
+        "banks": [],
+    }
+    support.write(store.sweep_folder("old") / "sweep.json", json.dumps(fields))
+    return SweepRecord(store, "old").spec.kept
+
+
+def test_a_stored_sweep_keeps_its_default_space(store):
+    spec, kept = (
+        {"name": "old", "method": "coop", "space": "default"},
+        kept_by({"name": "old", "method": "coop"}, store),
+    )
+    assert load_spec(spec, kept=kept).space["lr"].high == 0.03 < load_spec(spec).space["lr"].high
 
 
 @pytest.mark.parametrize("source", ["lgpro-search", FOLDER / "demo/demo.yaml"])
-def test_the_packaged_searches_are_quiet_unless_they_began_otherwise(source):
-    assert load_spec(source).params == load_spec(source, in_format_1=True).params | QUIET_RECIPE
-    assert not load_spec(source, in_format_1=True).params.keys() & QUIET_RECIPE.keys()
-    assert load_spec("lgpro-search-quiet", in_format_1=True).params.keys() >= QUIET_RECIPE.keys()
+def test_the_packaged_searches_are_quiet_unless_they_began_otherwise(source, store):
+    kept = kept_by({"name": "old", "method": "lgpro", "search": {"sampler": "tpe"}}, store)
+    earlier = load_spec(source, kept=kept)
+    assert load_spec(source).params == earlier.params | QUIET_RECIPE
+    assert not earlier.params.keys() & QUIET_RECIPE.keys() and earlier.search.sampler == "tpe"
+    assert load_spec("lgpro-search-quiet", kept=kept).params.keys() >= QUIET_RECIPE.keys()

@@ -90,7 +90,7 @@ def test_a_home_of_format_1_without_its_mirror_opens_whole(home, empty_mirror, i
 
 
 def test_a_newer_home_is_refused(home):
-    support.write(home / "format.json", '{"format": 3}')
+    support.write(home / "format.json", '{"format": 4}')
     with pytest.raises(protosweep.InputError, match="upgrade protosweep"):
         protosweep.status()
 

@@ -242,9 +242,7 @@ def test_an_unknown_direction_gets_no_search_and_no_verdict_until_it_is_given(st
     compared = spec | {"compare": {"one": {"x": 1}, "two": {"x": 2}}}
     table = protosweep.sweep(compared).table
     assert table.rows[1].outcome == "withheld" and "with no verdict" in table.verdicts()[0]
-    manifest = store.sweep_folder("s") / "sweep.json"
-    fields = json.loads(manifest.read_text())
-    manifest.write_text(json.dumps({key: fields[key] for key in fields.keys() - {"snapshots", "began_in_format_1"}}))
+    support.as_if_of_format_1(store.home, "s")
     as_in_format_1 = protosweep.report("s").table
     assert as_in_format_1.rows[1].outcome == "better" and "higher for val/gloss" in " ".join(as_in_format_1.notes)
     assert protosweep.sweep(compared, "minimize=[val/gloss]").table.rows[1].outcome == "worse"

@@ -194,6 +194,14 @@ def mirror_content(uri, experiment):
     return content
 
 
+def as_if_of_format_1(home, name, **fields):
+    """Take from a sweep's manifest what tells the later formats from the first."""
+    path = home / "sweeps" / name / "sweep.json"
+    content = json.loads(path.read_text()) | fields
+    path.write_text(json.dumps({key: content[key] for key in content.keys() - {"snapshots", "format", "kept"}}))
+    write(home / "format.json", '{"format": 1}')
+
+
 def python(code, **environment):
     """What the code prints in a fresh process."""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | environment)

@@ -3,17 +3,14 @@
 import copy
 import functools
 import heapq
-import itertools
 import json
 import zlib
-from dataclasses import replace
 
 import numpy as np
 
 from protosweep import spec
 from protosweep.platform.optuna.sampler import OptunaSampler
 from protosweep.search.bought_seeds import BoughtSeedsSearch
-from protosweep.search.every_seed import EverySeedSearch
 from protosweep.search.search import Past, Task
 
 SEARCH_SEEDS = 3
@@ -86,21 +83,4 @@ def default_search(table, budgets, workers=1):
         closing = _with_a_budget(table, budget, trials)
         list(_replay(closing, table, workers))
         regrets[budget] = table.regret(closing.best.values)
-    return regrets
-
-
-def search_of_format_1(table, budgets, workers=1):
-    """Its best complete configuration after so many runs. TPE starts as for half as many trials, which they buy."""
-    regrets = {}
-    for budget in budgets:
-        task = Task(table.space, spec.Search(sampler="tpe", sampler_seed=table.repeat), budget + 1, in_format_1=True)
-        half = replace(task, trials=budget // 2)
-        search = EverySeedSearch(
-            task, lambda axes, _task, resumed, half=half: OptunaSampler(axes, half, resumed), Past()
-        )
-        list(itertools.islice(_replay(search, table, workers), budget))
-        for trial in search.trials.values():
-            for seed in list(trial.running):
-                search.tell(trial, seed, [table.score(trial.values, seed)])
-        regrets[budget] = table.regret(search.best.values)
     return regrets

@@ -23,13 +23,12 @@ SPACE = {"x": Range(low=0.01, high=2, log=True), "k": [3, 5, 7, 10]}
 NO_PAST = Past()
 
 
-def new_search(space, past=NO_PAST, in_format_1=False, limits=(), **options):
+def new_search(space, past=NO_PAST, limits=(), **options):
     """Of the kind that a spec with these options gets."""
     whole = spec.Spec(name="simulated", method="none", search=options, minimize=["cost"])
-    whole.space, whole.began_in_format_1 = space, in_format_1
-    options = whole.search.model_copy(update={"sampler": whole.sampler})
-    kind = BoughtSeedsSearch if whole.buys_seeds else EverySeedSearch
-    return kind(Task(space, options, whole.trials, (), limits, in_format_1), OptunaSampler, past)
+    whole.space = space
+    kind = BoughtSeedsSearch if whole.search.buys_seeds else EverySeedSearch
+    return kind(Task(space, whole.search, whole.trials, (), limits), OptunaSampler, past)
 
 
 def drive(search, score, workers=1):

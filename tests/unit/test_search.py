@@ -7,7 +7,7 @@ import pytest
 import scipy
 
 from protosweep.analysis.edges import edges
-from protosweep.search import every_seed, pruning
+from protosweep.search import pruning
 from protosweep.search.model import Beliefs, SeedModel
 from protosweep.search.search import Past, Trial
 from protosweep.search_spaces.coordinates import Coordinates
@@ -159,7 +159,7 @@ def test_a_range_of_a_trillion_steps_is_searched_on_its_steps():
 
 def test_beyond_the_models_size_tpe_proposes_and_the_choice_is_still_the_best(monkeypatch):
     for module in ("search", "bought_seeds"):
-        monkeypatch.setattr(f"protosweep.sweeps.{module}.MAX_MODELLED", 5)
+        monkeypatch.setattr(f"protosweep.search.{module}.MAX_MODELLED", 5)
     monkeypatch.setattr("optuna.samplers.GPSampler.sample_relative", None)
     search, _ = searched(LINE, lambda values, seed: -abs(values["x"] - 0.3), trials=30)
     assert len(search.trials) == 30
@@ -190,8 +190,7 @@ def test_a_list_of_numbers_is_ordered_and_a_mixed_one_as_far_as_it_can_be():
     positions = {k: coordinates.position({"kind": "b", "k": k}) for k in NESTED["k"].values}
     assert positions == {3: [1, 1, 0], 5: [1, 1, 0.5], 10: [1, 1, 1], "adaptive": [1, 0, 0.5]}
     assert Coordinates({"flag": [True, False]}).are_ordered() == [False]
-    for one in (coordinates, Coordinates(NESTED, ordered=False)):
-        assert all(one.from_filled(one.filled(values)) == values for values in grid(NESTED))
+    assert all(coordinates.from_filled(coordinates.filled(values)) == values for values in grid(NESTED))
 
 
 def test_the_default_search_starts_in_the_middle():
@@ -235,22 +234,6 @@ def test_on_a_table_of_real_runs_20_runs_end_in_the_best_hundredth():
     table = search_tables.Table(support.outside_file("data/search-tables/hpolib-protein_structure.npz"), 0)
     hundredth = (table.top - np.quantile(table.quality.mean(-1), 0.99)) / (table.top - table.middle)
     assert search_tables.default_search(table, [20])[20] < hundredth
-
-
-def test_a_sweep_of_format_1_races_its_seeds_and_tells_optuna_what_it_dropped():
-    def score(values, seed):
-        return values["c"] + 0.3 * math.sin(7 * seed * values["c"])
-
-    search, _ = searched({"c": [5, 5.1, 4.9, -20, 5.05, 30]}, score, sampler="grid", in_format_1=True)
-    assert [len(trial.scores) for trial in search.trials.values()] == [3, 3, 3, 1, 3, 3]
-    assert search.sampler.study.trials[3].state.name == "PRUNED"
-    assert search.best.values == {"c": 30}
-
-
-def test_racing_is_paired_so_a_bad_seed_counts_against_nobody():
-    complete = [{0: offset - 50, 1: offset, 2: offset + 0.1 * offset} for offset in (0, 1, 2)]
-    assert every_seed.could_still_win({0: -47.5}, complete[2], complete)
-    assert not every_seed.could_still_win({0: -50}, complete[2], complete)
 
 
 def test_epochs_are_compared_with_the_same_epoch():

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from protosweep.platform.mlflow import upgrade
 from protosweep.runs.readers.readings import MAX_ROWS
 from protosweep.search_spaces.space import ends
 from protosweep.spec.metric_names import is_sealed, is_test
-from protosweep.store.records import INTERRUPTED, Record, unsealed
+from protosweep.store.records import Record, unsealed
 from protosweep.store.run_folder import RunFolder
-from protosweep.store.sweep_record import Configuration, Run, SweepRecord, is_complete
-from protosweep.store.upgrade import TUNED, label_in_mirror
+from protosweep.store.sweep_record import TUNED, Configuration, Run, SweepRecord, is_complete
 from protosweep.system.files import digest, sqlite_uri
 from protosweep.system.secrets import SECRET_KEY, hide_in_text
 
@@ -61,7 +61,7 @@ def first_seed_metrics(sweep: SweepRecord, configuration: Configuration, runs: l
     """Most configurations of a search never get a mean. All run its first seed, so they can be compared on that."""
     seeds, spec = list(configuration.runs), sweep.spec
     first = [run for run in runs if str(run.seed) == seeds[0] and run.state == "done"]
-    if configuration.phase != "search" or not spec.buys_seeds or not first:
+    if configuration.phase != "search" or not spec.search.buys_seeds or not first:
         return {}
     return {first_seed_name(metric): first[0].metrics[metric] for metric in sweep.objectives}
 
@@ -91,7 +91,7 @@ def child_run(run: Run, folder: RunFolder, parent: Desired, live: bool) -> Desir
     record, configuration = run.record, run.configuration
     assert record is not None
     state: str = run.state
-    if run.error == INTERRUPTED or (state == "running" and not live):
+    if state == "running" and not live:
         state = "interrupted"
     if state == "skipped":
         state = "raced"
@@ -99,7 +99,7 @@ def child_run(run: Run, folder: RunFolder, parent: Desired, live: bool) -> Desir
     if parent.tags["state"] == "raced":
         reason = REASONS["raced"]
     tags = {
-        "superseded": str(configuration.superseded),
+        "superseded": str(configuration.state == "superseded"),
         "kind": "seed",
         "run_id": run.id,
         "state": state,
@@ -161,24 +161,23 @@ def parent_run(configuration: Configuration, runs: list[Run], live: bool, has_se
             metrics[mean] = statistics.fmean(values)
             if len(values) > 1:
                 metrics[mean.removesuffix("_mean") + "_sd"] = statistics.stdev(values)
-    failed = [run for run in runs if run.state == "failed" and run.error != INTERRUPTED]
+    failed = [run for run in runs if run.state == "failed"]
     if complete:
         state = "done"
     elif failed:
         state = "failed"
-    elif configuration.pruned:
+    elif configuration.state in ("set aside", "outside the space"):
         state = "pruned" if any(run.state == "pruned" for run in runs) else "raced"
     else:
         state = "running" if live else "stopped"
     status = STATUS.get(state, "KILLED")
-    is_current = not configuration.superseded and not configuration.outside
-    if not is_current:
-        state = "outside the space" if configuration.outside else "superseded"
+    if not configuration.is_current:
+        state = configuration.state
     reason = f"Seed {failed[0].seed} failed: {failed[0].reason}" if state == "failed" else REASONS.get(state, "")
-    kind = "configuration" if is_current else "earlier configuration"
+    kind = "configuration" if configuration.is_current else "earlier configuration"
     settings = {key: value for key, value in configuration.params.items() if not str(value).startswith("/")}
     first_run = next(iter(configuration.runs.values()))
-    label = label_in_mirror(configuration.label)
+    label = upgrade.label_in_key(configuration.label)
     records = [run.record for run in runs if run.record]
     started = min((record.started for record in records), default=0.0)
     return Desired(

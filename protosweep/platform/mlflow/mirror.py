@@ -125,7 +125,7 @@ class Mirror:
         with self.tracker.writing():
             self._save_views(results, live)
             text = view.experiment_description(self.experiment, report)
-            described = unless_edited(self.tracker.experiment_tags(), DESCRIPTION, text, view.DESCRIPTION_IN_FORMAT_1)
+            described = unless_edited(self.tracker.experiment_tags(), DESCRIPTION, text)
             for key, value in described.items():
                 self.tracker.tag_experiment(key, value)
             for key, known in parents.items():
@@ -172,7 +172,7 @@ class Mirror:
             if not save_model(self.sweep, runs[0], folder):
                 return
             with self.tracker.writing():
-                if tags.get("model_run_id") != runs[0].id:  # a model that format 1 stored stays as it is
+                if tags.get("model_run_id") != runs[0].id:  # a model that is attached already stays as it is
                     self.tracker.attach(run_id, folder, "model")
                 self.tracker.delete_models(run_id)
                 self.tracker.add_model(run_id, folder, f"chosen-seed-{runs[0].seed}")

@@ -2,17 +2,16 @@
 
 import json
 from collections.abc import Mapping
+from statistics import fmean
 from typing import Any
 
 from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.platform.mlflow.desired import LABEL_SUFFIX, first_seed_name, mean_name, mixed_settings
 from protosweep.platform.mlflow.places import name_for
-from protosweep.statistics.ranking import best_first
 from protosweep.store.sweep_record import Configuration
 
 VIEW, SEEDS_VIEW = "protosweep", "protosweep-seeds"
 VIEW_TAG, SEEDS_VIEW_TAG = (f"mlflow.sharedViewState.{name}" for name in (VIEW, SEEDS_VIEW))
-DESCRIPTION_IN_FORMAT_1 = r"\[Open the report\S+ for the verdict\. \[This table\S+ has a row for each configuration\."
 MAX_COLUMNS = 8  # of settings, and of metrics
 PHASES = {
     "search": "The search tried this configuration. Its means are on validation data, and the best one is flattered.",
@@ -79,7 +78,7 @@ def places(results: SweepRuns) -> dict[str, str]:
     if results.sweep.spec.compare and results.metrics:
         metric, datasets = results.headline_metrics[0], [one.dataset for one in ordered]
         scored = [one for one in ordered if results.values(one, metric)]
-        best = best_first(scored, lambda one: results.values(one, metric), results.directions.sign(metric))
+        best = sorted(scored, key=lambda one: -results.directions.sign(metric) * fmean(results.values(one, metric)))
         ordered = sorted(best, key=lambda one: datasets.index(one.dataset)) + ordered
     for search in results.sweep.manifest.searches:
         ordered += [*filter(None, [results.choice_of(search)]), *results.ranked_in(search), *results.tried_in(search)]
@@ -120,7 +119,7 @@ def saved_views(results: SweepRuns, live: bool) -> dict[str, str]:
     rest = [*(("tags", name) for name in tags), *(("params", key) for key in [*settings, "method"]), ("tags", "reason")]
     spreads = [name.removesuffix("_mean") + "_sd" for name in means]
     # Beside MLflow's own panels, a laptop's screen has room for two columns.
-    firsts = [first_seed_name(metric) for metric in searched if sweep.spec.buys_seeds]
+    firsts = [first_seed_name(metric) for metric in searched if sweep.spec.search.buys_seeds]
     columns = [("metrics", name) for name in [*means, *firsts, *spreads, "seeds"]] + rest
     if len(searched) > 1:
         columns.insert(min(len(means), 2), ("tags", "front"))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from mlflow.entities import Metric
 
+from protosweep.platform.mlflow import upgrade
 from protosweep.platform.mlflow.client import Tracker
 from protosweep.platform.mlflow.desired import Curves, Desired
 from protosweep.platform.mlflow.places import name_for
@@ -20,7 +21,6 @@ DESCRIPTION, NAME = "mlflow.note.content", "mlflow.runName"
 # For each text that a user can edit, the tag with the digest of what we last wrote there.
 LAST_WRITTEN = {DESCRIPTION: "protosweep.description", NAME: "protosweep.name"}
 NOT_CARRIED = re.compile(r"protosweep\.(?!description|name)|model_run_id$|own/|own_mlflow$|environment\.")
-SEEDS_NAME_IN_FORMAT_1 = r"(?s).*, seed \d+"
 NO_FIGURES = digest([{}, {}])
 
 
@@ -40,13 +40,11 @@ class Known:
     curves: Curves | None = None
 
 
-def unless_edited(tags: dict[str, str], key: str, text: str, as_in_format_1: str = "(?!)") -> dict[str, str]:
+def unless_edited(tags: dict[str, str], key: str, text: str) -> dict[str, str]:
     """The tags that write this text, or none if a user has changed what we wrote there."""
     mark = LAST_WRITTEN[key]
-    if key in tags:
-        is_ours = tags[mark] == digest(tags[key]) if mark in tags else re.fullmatch(as_in_format_1, tags[key])
-        if not is_ours:
-            return {}
+    if key in tags and upgrade.tags(tags).get(mark) != digest(tags[key]):
+        return {}
     return {key: text, mark: digest(text)}
 
 
@@ -59,8 +57,7 @@ def _is_still_true(known: Known, desired: Desired) -> bool:
     if desired.tags["kind"] != "seed":
         # While a seed is added, the old means stay. A new mean then takes an old one's place.
         means = {name for name in known.metrics if name.endswith(("_mean", "_sd"))}
-        wanted = set(map(name_for, desired.metrics))
-        wanted |= {name.removeprefix("confirm/") for name in wanted}  # as the first release named them
+        wanted = upgrade.names_of_means(set(map(name_for, desired.metrics)))
         return desired.status == "RUNNING" or means <= wanted
     if known.tags.get(FIGURES) in (NO_FIGURES, digest([desired.metrics, desired.curves])):
         return True
@@ -93,7 +90,7 @@ class RunWriter:
 
     def write(self, desired: Desired) -> Known:
         known = self.known.get(desired.key)
-        if known and FIGURES not in known.tags and _was_true_in_format_1(known, desired):
+        if known and FIGURES not in known.tags and _ends_on_the_same_values(known, desired):
             self.set_tags(known, {FIGURES: digest([desired.metrics, desired.curves])})
         if known is None or not _is_still_true(known, desired):
             known = self._create(desired, known)
@@ -107,7 +104,7 @@ class RunWriter:
         params = {name_for(key): self.hide(str(value))[:6000] for key, value in desired.params.items()}
         params = {key: value for key, value in params.items() if key not in known.params}
         tags = {key: self.hide(value) for key, value in desired.tags.items()} | {FIGURES: figures}
-        tags |= unless_edited(known.tags, NAME, self.hide(desired.name), SEEDS_NAME_IN_FORMAT_1)
+        tags |= unless_edited(known.tags, NAME, self.hide(desired.name))
         tags = {key: value for key, value in tags.items() if known.tags.get(key) != value}
         if points or params or tags:
             self.tracker.log(known.id, points, params, tags, unfinished={FIGURES: "in part"})
@@ -125,7 +122,7 @@ class RunWriter:
         tags = self.tracker.tags_of(old.id) if old else {}
         tags = {key: value for key, value in tags.items() if not NOT_CARRIED.match(key)}
         tags |= {KEY: desired.key, HOME: self.home, FIGURES: NO_FIGURES}
-        tags |= unless_edited(tags, NAME, self.hide(desired.name), SEEDS_NAME_IN_FORMAT_1)
+        tags |= unless_edited(tags, NAME, self.hide(desired.name))
         run_id = self.tracker.create_run(_start_of(desired), tags)
         self.known[desired.key] = Known(run_id, tags, "RUNNING", {}, set())
         if old:
@@ -138,7 +135,7 @@ class RunWriter:
             known.tags |= changed
 
 
-def _was_true_in_format_1(known: Known, desired: Desired) -> bool:
-    """Format 1 noted only how many epochs it had logged. A curve that mixes two attempts ends on another value."""
+def _ends_on_the_same_values(known: Known, desired: Desired) -> bool:
+    """For a run with no digest of its figures. A curve that mixes two attempts ends on another value."""
     ends = {name: curve[-1][1] for name, curve in desired.curves.items() if curve}
     return all(known.metrics.get(name_for(name)) == value for name, value in (desired.metrics | ends).items())

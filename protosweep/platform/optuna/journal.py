@@ -93,7 +93,7 @@ class Journal:
             return TrialState.COMPLETE, statistics.fmean(scores)
         if any(run.state == "failed" for run in runs) and all(run.state != "running" for run in runs):
             return TrialState.FAIL, None
-        if configuration.pruned:
+        if configuration.state == "set aside":
             return TrialState.PRUNED, statistics.fmean(scores) if scores else None
         return TrialState.RUNNING, None
 

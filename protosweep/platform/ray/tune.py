@@ -14,7 +14,6 @@ from ray.tune.search import Searcher
 from protosweep.errors import Interrupted
 from protosweep.platform.ray.internals import without_usage_tags
 from protosweep.platform.ray.trainable import RunTrainable
-from protosweep.store.records import INTERRUPTED
 from protosweep.sweeps.phases import Assignment
 from protosweep.sweeps.schedule import Schedule
 
@@ -58,9 +57,8 @@ class SeedSearcher(Searcher):
 
     def ended(self, trial_id: str, crash: str | None = None) -> None:
         assignment, store = self.assignments.pop(trial_id), self.schedule.sweep.store
-        record = store.record(assignment.job.id) or assignment.job.new_record()
-        unfinished = record.error == INTERRUPTED or record.state == "running"
-        if unfinished and (self.abort or self.stop_file.exists()):
+        is_stopping = self.abort or self.stop_file.exists()
+        if is_stopping and not assignment.job.has_ended(store.record(assignment.job.id)):
             return
         self.schedule.ended(assignment, crash)
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from protosweep.errors import listing
 from protosweep.store import Record, Store
-from protosweep.store.records import INTERRUPTED
 from protosweep.store.sweep_record import SweepRecord
 
 NONE = 3  # the exit status. A crash has another, and the job is then requeued
@@ -18,7 +17,7 @@ def _any_written(paths: Iterable[Path], since: float) -> bool:
 
 
 def _is_unfinished(record: Record) -> bool:
-    return record.state == "running" or record.error == INTERRUPTED
+    return record.state in ("running", "interrupted")
 
 
 def _got_further(store: Store, record: Record, since: float) -> bool:

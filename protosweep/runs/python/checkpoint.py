@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from protosweep.store import upgrade
 from protosweep.store.run_folder import RunFolder
 from protosweep.system.files import Arrays, read_arrays, write_arrays, write_text
 
@@ -22,8 +23,8 @@ class Checkpoint:
         if found is None:
             return None
         state, epochs = found
-        if isinstance(epochs, list):  # format 1 kept the whole history in the header
-            return state, epochs
+        if (history := upgrade.history_in_checkpoint(epochs)) is not None:
+            return state, history
         try:
             history = [json.loads(line) for line in self.history_file.read_bytes().splitlines()[:epochs]]
         except (FileNotFoundError, ValueError):

@@ -58,7 +58,7 @@ class CommandMethod(Method):
         read, folder = self.own_code.get("read", {}), store.run_folder(record.id)
         if record.own_code.get("read", {}) == read:
             return record
-        again = replace(record, state="done", error=None, not_finite=[], own_code=dict(self.own_code))
+        again = replace(record, state="running", not_finite=[], own_code=dict(self.own_code))
         again.id, again.origin = digest([record.origin or record.id, read]), record.origin or record.id
         if stored := store.record(again.id):
             return stored if stored.state == "done" else None
@@ -66,6 +66,7 @@ class CommandMethod(Method):
             _conclude(again, Readings.of_stored_run(self.code.sources, folder, record.log_start), folder)
         except RunError:
             return None
+        again.move_to("done")
         return again
 
     def takes(self, key: str) -> bool:

@@ -26,8 +26,6 @@ from protosweep.trainables.vision.diagnostics import (
     worst_labels,
 )
 
-# For sweeps of format 1, which do not record it.
-WITHOUT_RANDOMNESS = ("clip", "clip-ensemble", "cupl")
 RANDOM_ONLY_IN_SHOTS = ("linear-probe", "tip-adapter")
 ARMS_SHOWN = 6
 CLASSES_SHOWN = 16
@@ -83,7 +81,7 @@ def _predictions(arms: list[Stored]) -> Iterator[list[object]]:
     for arm in arms:
         classes = arm.about["classes"]
         for seed, outputs in zip(arm.seeds, arm.test, strict=True):
-            if "images" in outputs:  # a run of format 1 has none
+            if "images" in outputs:
                 columns = (outputs[key].tolist() for key in ("truth", "predicted", "confidence"))
                 for name, truth, predicted, confidence in zip(image_names(outputs), *columns, strict=True):
                     yield [arm.label, seed, name, classes[truth], classes[predicted], round(confidence, 4)]
@@ -98,13 +96,11 @@ def _diagnostics(results: SweepResults) -> Iterator[Part]:
 
 
 def _ignores_seed(configuration: Configuration) -> bool:
-    if configuration.method in RANDOM_ONLY_IN_SHOTS:
-        return not configuration.params.get("shots")
-    return configuration.method in WITHOUT_RANDOMNESS
+    return configuration.method in RANDOM_ONLY_IN_SHOTS and not configuration.params.get("shots")
 
 
 def _examples(outputs: Arrays, _params: Mapping[str, Any]) -> dict[str, Spread]:
-    """An image's id is its path in the data set. A run of format 1 may know only their order."""
+    """An image's id is its path in the data set. Outputs without paths are matched by their order."""
     if len(outputs.get("predicted", ())) < 2:
         return {}
     scores = PERCENT * (outputs["predicted"] == outputs["truth"])

@@ -33,6 +33,10 @@ METHODS = [
     ("coop", "classes", "protosweep.trainables.classification.coop:CoOp"),
 ]
 KIND_OF_DATA = "protosweep.trainables.vision.places:kind_of_data"
+BUILT_IN_REPORTS = [
+    f"protosweep.trainables.{family}.report:REPORTING"
+    for family in ("compositional", "compositional.lgpro", "classification")
+]
 # Any sweep may name a table of published figures.
 COMMON_REPORTS = ["protosweep.trainables.vision.published:REPORTING"]
 

@@ -102,14 +102,14 @@ class VisionInputs(Inputs):
             if not (content and content.covered_by):
                 found[key] = fingerprint()
         texts = self.texts(seed)
-        if self._misread_in_format_1(texts or []):
+        if self._depends_on_siglip2s_spelling(texts or []):
             found["text_tower"] = "siglip2"
         if texts is not None:
             found["text"] = digest(texts)
         return dict(sorted(found.items()))
 
-    def _misread_in_format_1(self, texts: list[list[str]]) -> bool:
-        """Format 1 gave SigLIP2 capitals and equal soft prompts. Such runs get new ids, so that none is reused."""
+    def _depends_on_siglip2s_spelling(self, texts: list[list[str]]) -> bool:
+        """Whether its lower case or its soft prompts matter. Only then does SigLIP2's text tower enter an id."""
         source = self.encoder.source
         if not source.is_siglip2:
             return False

@@ -1,71 +1,39 @@
-"""How what earlier releases stored is read today. A home may be read-only, so nothing is converted in place.
-
-Format 1 was written by two releases: c4f96b5, and 5e6aac7, which stored more under the same number.
-"""
+"""A bundle's sweep and its runs."""
 
 import itertools
-from typing import Any
+from collections.abc import Callable
+from pathlib import Path
 
+from protosweep.search_spaces.space import size
 from protosweep.spec import Spec
-from protosweep.spec.metric_names import HIGHER, LOWER, SIGN_WORDS, words_of
+from protosweep.spec.metric_names import LOWER
 from protosweep.spec.nesting import ABSENT, value_at
 from protosweep.spec.spaces import flattened
 from protosweep.spec.tested import has_space
-from protosweep.system.files import digest
+from protosweep.spec.yaml_reader import MAX_BYTES, parse_yaml
+from protosweep.store.upgrade.sweeps import Fields, sweep
+from protosweep.system.files import digest, read_user_json, read_user_text
 
-Fields = dict[str, Any]
-
-FORMAT = 2
-TUNED, TUNED_IN_FORMAT_1 = " (tuned)", " (winner)"
-# A manifest of c4f96b5 names no reports. Each of these passes over the runs of other methods.
-REPORTS_OF_FORMAT_1 = [
-    "protosweep.trainables.compositional.report:REPORTING",
-    "protosweep.trainables.compositional.lgpro.report:REPORTING",
-    "protosweep.trainables.classification.report:REPORTING",
-]
+NO_OUTPUTS = "the bundle holds no scores for each image, so the verdicts count only the seeds"
 
 
-def manifest(fields: Fields) -> Fields:
-    identity = {key: value for key, value in fields["identity"].items() if not key.startswith("space.")}
-    defaults = {"mode": identity.get("search.mode", "max"), "tuned": [], "tested_seeds": [], "sequential": False}
-    defaults |= {"never_active": [], "snapshots": {}, "slurm_job": "", "edits": [], "is_imported": False}
-    defaults |= {"began_in_format_1": "snapshots" not in fields}
-    reports = REPORTS_OF_FORMAT_1 if fields.get("reports") is None else fields["reports"]
-    return defaults | fields | {"identity": identity, "reports": reports}
+def bundle(manifest: Fields, file: Callable[[str], Path]) -> tuple[Fields, list[Fields]]:
+    """What its `sweep.json` and its `runs.json` would hold today. `file` finds one of its files by name."""
+    runs = [run for run in read_user_json(file("runs.json")) if run["state"] != "skipped"]
+    if manifest["format"] > 1:
+        fields = read_user_json(file("sweep.json"))
+    else:
+        spec = parse_yaml(read_user_text(file("spec.yaml"), MAX_BYTES), "the bundle's spec")
+        fields = _sweep_of_format_1(spec, runs, manifest["metrics"])
+        for run in runs:
+            if run["phase"] != "search" and run["state"] == "done" and "backbone" in run["inputs"]:
+                run["marks"] = [*run.get("marks", []), NO_OUTPUTS]
+    by_id = {run["id"]: run for run in sorted(runs, key=lambda run: run["phase"] != "search")}
+    upgraded, configurations = sweep(fields["manifest"], fields["configurations"], by_id.get)
+    return {"estimates": {}} | fields | {"manifest": upgraded, "configurations": configurations}, runs
 
 
-def assumed_direction(metric: str) -> int:
-    """Format 1 gave every name one: that of its last word which it knew, and else higher."""
-    words, known = words_of(metric), SIGN_WORDS | dict.fromkeys(["entropy", "regret", "time", "cost"], LOWER)
-    signs = [known.get(word, HIGHER) for word in words if word in (*known, "correlation", "likelihood")]
-    is_negated = bool(signs) and ("neg" in words or {"negative", "likelihood"} <= set(words))
-    return (signs or [HIGHER])[-1] * (-1 if is_negated else 1)
-
-
-def configuration(fields: Fields) -> Fields:
-    """The search's choice is no longer called a winner, as it may well lose to the baseline."""
-    if fields["phase"] != "confirm":
-        return fields
-    return fields | {"label": fields["label"].replace(TUNED_IN_FORMAT_1, TUNED)}
-
-
-def label_in_mirror(label: str) -> str:
-    """The key of an MLflow run hashes the label as format 1 wrote it, so that the run keeps its id."""
-    return label.replace(TUNED, TUNED_IN_FORMAT_1)
-
-
-def settings_in_format_1(params: Fields) -> Fields | None:
-    """The settings under whose id c4f96b5 stored this run, where that id was another.
-
-    Its compositional methods ignored `precision` unless they tuned the backbone, and computed in fp32.
-    """
-    is_compositional = "curve" in params and "open_world" in params
-    if is_compositional and params.get("precision") == "fp32" and params.get("tuning") != "full":
-        return params | {"precision": "auto"}
-    return None
-
-
-def sweep_of_bundle(written: Fields, runs: list[Fields], metrics: list[str]) -> Fields:
+def _sweep_of_format_1(written: Fields, runs: list[Fields], metrics: list[str]) -> Fields:
     """A bundle of format 1 has no `sweep.json`, so that is worked out from its spec and its runs.
 
     `metrics` are those of its table, and then its search's.
@@ -119,7 +87,7 @@ def sweep_of_bundle(written: Fields, runs: list[Fields], metrics: list[str]) -> 
         "folders": [],
         "metric": metric,
         "mode": "min" if spec.directions(metric).sign(metric) == LOWER else "max",
-        "trials": sum(one["phase"] == "search" and not one["search"] for one in configurations),
+        "trials": int(min(spec.trials, size(spec.space))),
         "tuned": list(tuned.values()),
         "sequential": bool(spec.tested and spec.tested.is_auto),
         "headline": [],
