@@ -1,11 +1,11 @@
-"""How long the default search takes to hand out a run, after so many configurations, and the memory that it needs."""
+"""The CPU time that the default search takes to hand out a run, after so many configurations, and its memory."""
 
 import random
 import resource
 import statistics
 import time
 
-from protosweep.search.search import Past, Trial
+from protosweep.search.trials import Past, Trial
 from protosweep.search_spaces.space import Range
 from tests.support import simulation
 
@@ -38,22 +38,22 @@ def seconds(count, workers, objectives):
         [],
     )
     while len(found) < TIMED + workers - 1:
-        start = time.perf_counter()
+        start = time.process_time()
         running.append(search.ask())
-        found.append(time.perf_counter() - start)
+        found.append(time.process_time() - start)
         if len(running) == workers:
             trial, seed = running.pop(0)
             search.tell(trial, seed, result(trial.values, objectives))
     return found[-TIMED:]
 
 
-seconds(10, 1, 1)  # imports torch
+seconds(10, 1, 1)  # for the imports
 for count in (30, 130, 160, 1600):
     for workers, objectives in [(1, 1), (8, 1), (1, 2), (8, 2)]:
         found = seconds(count, workers, objectives)
         print(
             f"{count} configurations, {workers} at once, {objectives} objective(s): "
-            f"median {statistics.median(found):.2f} s, at most {max(found):.2f} s",
+            f"median {statistics.median(found):.3f} s, at most {max(found):.3f} s",
             flush=True,
         )
 print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")

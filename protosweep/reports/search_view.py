@@ -13,7 +13,8 @@ from protosweep.reports import figures
 from protosweep.reports.document import Figure, Grid, Part
 from protosweep.reports.results import SweepResults
 from protosweep.search_spaces.space import Range, choices
-from protosweep.statistics import effects, stats
+from protosweep.statistics import stats
+from protosweep.statistics.seed_offsets import seed_free_means
 from protosweep.store.manifest import SearchInfo
 from protosweep.store.sweep_record import Configuration
 from protosweep.system.progress import duration, size
@@ -88,7 +89,7 @@ def _grid(results: SweepResults, title: str, configurations: list[Configuration]
 def _comparable_means(results: SweepResults, scored: list[Configuration]) -> tuple[list[float], str]:
     """Plain means would flatter those that went on to a seed that is good for all. With a remark for a caption."""
     by_seed = [results.scores(one) for one in scored]
-    means = effects.seed_free_scores(by_seed).tolist()
+    means = seed_free_means(by_seed).tolist()
     is_plain = np.allclose(means, [statistics.fmean(own.values()) for own in by_seed], atol=0)
     return means, "" if is_plain else " Those with fewer seeds are corrected for what each seed adds to all."
 

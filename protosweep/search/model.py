@@ -6,15 +6,14 @@ the seed's own, as when it splits the data, and noise. All are Gaussian, and the
 Higher scores are better here.
 """
 
-import math
-import statistics
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy
 
-from protosweep.statistics.stats import LEVEL
+from protosweep.statistics.seed_offsets import without_seed_offsets
 
 # The median and the sd of each logarithm's normal prior. Scores have a variance of 1, and an axis a length of 1.
 SMOOTH, PECULIAR, LUCK, STEEPNESS = (1.0, 1.0), (0.05, 1.5), (0.05, 2.0), (1.0, 1.5)
@@ -25,29 +24,11 @@ LOG_BOUNDS = (-12.0, 7.0)
 NORMAL_POINTS, NORMAL_WEIGHTS = np.polynomial.hermite_e.hermegauss(60)
 
 
-def normal_scores(values: Sequence[float]) -> np.ndarray:
+def normal_scores(values: np.ndarray) -> np.ndarray:
     """Ranks, spread like a normal sample. So a run that diverged is only the worst, and a loss needs no logarithm."""
     ordered = np.sort(values)
     ranks = (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / 2
     return scipy.special.ndtri(ranks / len(ordered))
-
-
-def without_seed_offsets(by_seed: Sequence[Mapping[int, float]]) -> list[float]:
-    """All scores in turn, less what each seed gains over the commonest one. Ranks would blur a large gain."""
-    seeds = [seed for own in by_seed for seed in own]
-    first, offsets = statistics.mode(seeds), {}
-    for seed in set(seeds):
-        gains = [own[seed] - own[first] for own in by_seed if seed in own and first in own]
-        offsets[seed] = _clear_mean([gain for gain in gains if math.isfinite(gain)])
-    return [score - offsets[seed] for own in by_seed for seed, score in own.items()]
-
-
-def _clear_mean(gains: list[float]) -> float:
-    """0 unless a t test tells it from that. Taking out what may be noise would make the runs look too quiet."""
-    if len(gains) < 2:
-        return 0.0
-    mean, error = np.mean(gains), np.std(gains, ddof=1) / math.sqrt(len(gains))
-    return float(mean) if abs(mean) > scipy.special.stdtrit(len(gains) - 1, 1 - LEVEL / 2) * error else 0.0
 
 
 # A configuration's place, and a seed.
@@ -91,9 +72,9 @@ class Beliefs:
 
 
 class SeedModel:
-    """Fitted to `by_seed`, the scores of the configurations at `positions` [configuration, axis].
+    """A model of `by_seed`, the scores of the configurations at `positions` [configuration, axis].
 
-    The fit starts from that of an `earlier` model, which takes far fewer steps.
+    `logs` are the logarithms of its variances, and of each axis's steepness. Unless they are given, they are fitted.
     """
 
     def __init__(
@@ -101,68 +82,122 @@ class SeedModel:
         positions: np.ndarray,
         are_ordered: Sequence[bool],
         by_seed: Sequence[Mapping[int, float]],
-        earlier: "SeedModel | None" = None,
+        logs: np.ndarray | None = None,
     ) -> None:
         self.positions, self.are_ordered = positions, np.array(are_ordered, dtype=bool)
         self.runs = [(place, seed) for place, own in enumerate(by_seed) for seed in own]
-        self.scores = normal_scores(without_seed_offsets(by_seed))
+        self.raw_scores = np.concatenate(without_seed_offsets(by_seed))
+        self.scores = normal_scores(self.raw_scores)
         medians, self.prior_sds = np.transpose([*PARTS, *[STEEPNESS] * len(are_ordered)])
         self.prior_means = np.log(medians)
-        start, pairs = earlier.logs if earlier else self.prior_means, self._pairs(positions, self.runs)
-        options = {"jac": True, "bounds": [LOG_BOUNDS] * len(start), "options": {"ftol": 1e-4}}
-        self.logs: np.ndarray = scipy.optimize.minimize(self._surprise, start, (pairs,), **options).x
+        options = {"jac": True, "bounds": [LOG_BOUNDS] * len(medians), "options": {"ftol": 1e-4}}
+        self.logs = scipy.optimize.minimize(self._surprise, self.prior_means, **options).x if logs is None else logs
+
+    @functools.cached_property
+    def _whitening(self) -> np.ndarray:
+        """It makes the runs independent."""
+        return _inverse_root(self._prior(self.positions, self.runs, self.runs))
 
     def beliefs(self, further: Sequence[Sequence[float]] = (), runs: Sequence[Run] = ()) -> Beliefs:
         """Of its own configurations, of those at the `further` positions, and of `runs` that are still to come."""
-        positions, seen = np.vstack([self.positions, *further]), len(self.runs)
-        qualities = [(place, NO_SEED) for place in range(len(positions))]
-        parts, _ = _parts(self.logs, self._pairs(positions, [*self.runs, *qualities, *runs]))
-        prior = np.sum(parts, axis=0) + SHARED
-        weights = np.linalg.solve(prior[:seen, :seen], prior[:seen, seen:]).T
-        covariance = prior[seen:, seen:] - weights @ prior[:seen, seen:]
+        positions = np.vstack([self.positions, *further])
+        asked = [*((place, NO_SEED) for place in range(len(positions))), *runs]
+        known = self._whitening @ self._prior(positions, self.runs, asked)
+        means = self._whitening @ self.scores @ known[:, : len(positions)]
         luck = np.exp(self.logs[[3, 4]]).sum()  # what a seed adds to all changes no ranking
-        return Beliefs(weights[: len(positions)] @ self.scores, covariance, runs, luck)
+        return Beliefs(means, self._prior(positions, asked, asked) - known.T @ known, runs, luck)
 
-    def _pairs(self, positions: np.ndarray, runs: Sequence[Run]) -> "Pairs":
-        owners, seeds = np.transpose(runs)
-        gaps = positions[owners, None] - positions[owners]
-        same_seed = (seeds[:, None] == seeds) & (seeds != NO_SEED)
-        return Pairs(np.where(self.are_ordered, np.square(gaps), gaps != 0), owners[:, None] == owners, same_seed)
+    def predictor(self, pending: Sequence[Sequence[float]]) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+        """A function from new positions to their qualities' means and sds.
 
-    def _surprise(self, logs: np.ndarray, pairs: "Pairs") -> tuple[float, np.ndarray]:
+        It is as sure as it will be once the `pending` positions have had their first run.
+        """
+        positions, first_seed = np.vstack([self.positions, *pending]), self.runs[0][1]
+        runs = [*self.runs, *((place, first_seed) for place in range(len(self.positions), len(positions)))]
+        whitening = _inverse_root(self._prior(positions, runs, runs)) if pending else self._whitening
+        smooth, peculiar = np.exp(self.logs[:2])
+
+        def predict(new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            alike = _matern(self._squared_distances(positions, new))[0]
+            known = whitening @ (smooth * alike[[place for place, _ in runs]] + SHARED)
+            variances = smooth + peculiar + SHARED - np.square(known).sum(0)
+            return self._whitening @ self.scores @ known[: len(self.runs)], np.sqrt(np.maximum(variances, 1e-12))
+
+        return predict
+
+    def in_the_metric(self, qualities: np.ndarray) -> np.ndarray:
+        """From the scale of `normal_scores` back to that of the runs."""
+        finite = np.isfinite(self.raw_scores)
+        return np.interp(qualities, np.sort(self.scores[finite]), np.sort(self.raw_scores[finite]))
+
+    def _squared_distances(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """Two choices that have no order are 1 apart."""
+        steepness = np.exp(self.logs[len(PARTS) :])
+        scales = np.sqrt(steepness) * self.are_ordered
+        squared = scipy.spatial.distance.cdist(one * scales, other * scales, "sqeuclidean")
+        for axis in np.flatnonzero(~self.are_ordered):
+            squared += steepness[axis] * (one[:, axis, None] != other[:, axis])
+        return squared
+
+    def _prior(self, positions: np.ndarray, rows: Sequence[Run], columns: Sequence[Run]) -> np.ndarray:
+        """The covariance between these runs."""
+        pairs = Pairs(rows, columns)
+        alike = _matern(self._squared_distances(positions, positions))[0][pairs.places]
+        return sum(pairs.parts(self.logs, alike), np.array(SHARED))
+
+    @functools.cached_property
+    def _pairs(self) -> "Pairs":
+        return Pairs(self.runs, self.runs)
+
+    @functools.cached_property
+    def _squared_gaps(self) -> np.ndarray:
+        """[run, run, axis]"""
+        own = self.positions[[place for place, _ in self.runs]]
+        gaps = own[:, None] - own
+        return np.where(self.are_ordered, np.square(gaps), gaps != 0)
+
+    def _surprise(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
         """Minus the log posterior of these variances, and its gradient."""
-        parts, slope = _parts(logs, pairs)
-        factor = scipy.linalg.cho_factor(sum(parts) + SHARED, check_finite=False)
-        inverse = scipy.linalg.cho_solve(factor, np.eye(len(slope)), check_finite=False)
+        smooth, _, _, seeds_own, _, *steepness = np.exp(logs)
+        alike, slope = _matern(self._squared_gaps @ steepness)
+        parts = self._pairs.parts(logs, alike)
+        whitening = _inverse_root(sum(parts) + SHARED)
+        inverse = whitening.T @ whitening
         weighted, from_prior = inverse @ self.scores, (logs - self.prior_means) / self.prior_sds
-        value = (self.scores @ weighted + from_prior @ from_prior) / 2 + np.log(np.diag(factor[0])).sum()
+        value = (self.scores @ weighted + from_prior @ from_prior) / 2 - np.log(np.diag(whitening)).sum()
+
         by_entry = (inverse - np.outer(weighted, weighted)) / 2
-        by_steepness = np.tensordot(by_entry * slope, pairs.squared_gaps) * np.exp(logs[len(parts) :])
-        gradient = np.array([*((by_entry * part).sum() for part in parts), *by_steepness])
+        by_distance = by_entry * slope * (smooth + seeds_own * self._pairs.same_seed)
+        by_steepness = np.tensordot(by_distance, self._squared_gaps) * steepness
+        gradient = np.array([*(np.vdot(by_entry, part) for part in parts), *by_steepness])
         return value, gradient + from_prior / self.prior_sds
 
 
-@dataclass(frozen=True)
 class Pairs:
-    """Each is [run, run], and the gaps have an axis more. Two choices that have no order are 1 apart."""
+    """What each of some runs shares with each of others."""
 
-    squared_gaps: np.ndarray
-    same_configuration: np.ndarray
-    same_seed: np.ndarray
+    def __init__(self, rows: Sequence[Run], columns: Sequence[Run]) -> None:
+        (owners, seeds), (other_owners, other_seeds) = np.transpose(rows), np.transpose(columns)
+        self.places = np.ix_(owners, other_owners)
+        self.same_configuration = (owners[:, None] == other_owners).astype(float)
+        self.same_seed = ((seeds[:, None] == other_seeds) & (other_seeds != NO_SEED)).astype(float)
+        self.same_run = self.same_configuration * self.same_seed
+
+    def parts(self, logs: np.ndarray, alike: np.ndarray) -> list[np.ndarray]:
+        """The covariance that each of the five parts gives them, where their settings are so `alike`."""
+        smooth, peculiar, offset, seeds_own, noise = np.exp(logs[: len(PARTS)])
+        return [
+            smooth * alike,
+            peculiar * self.same_configuration,
+            offset * self.same_seed,
+            seeds_own * alike * self.same_seed,
+            noise * self.same_run,
+        ]
 
 
-def _parts(logs: np.ndarray, pairs: Pairs) -> tuple[list[np.ndarray], np.ndarray]:
-    """Each part's covariance between the runs, and the slope of their sum in the squared distance."""
-    smooth, peculiar, offset, seeds_own, noise, *steepness = np.exp(logs)
-    alike, slope = _matern(pairs.squared_gaps @ steepness)
-    parts = [
-        smooth * alike,
-        peculiar * pairs.same_configuration,
-        offset * pairs.same_seed,
-        seeds_own * alike * pairs.same_seed,
-        noise * (pairs.same_configuration & pairs.same_seed),
-    ]
-    return parts, (smooth + seeds_own * pairs.same_seed) * slope
+def _inverse_root(covariance: np.ndarray) -> np.ndarray:
+    """The inverse of its Cholesky factor."""
+    return scipy.linalg.lapack.dtrtri(np.linalg.cholesky(covariance), lower=True)[0]
 
 
 def _matern(squared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

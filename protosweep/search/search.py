@@ -1,255 +1,247 @@
-"""What every search does: it hands out runs, takes their scores, and gets its configurations from a sampler."""
+"""Which run is next, and when the search is over."""
 
-import itertools
 import math
-import statistics
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from collections import deque
+from collections.abc import Sequence
 
-import numpy as np
-
-from protosweep import spec
-from protosweep.search.model import normal_scores, without_seed_offsets
+from protosweep.search.estimates import Estimates
+from protosweep.search.proposals import NewSampler, Proposals
 from protosweep.search.pruning import RECENT, epoch_floor
+from protosweep.search.trials import Past, Task, Trial
 from protosweep.search_spaces.coordinates import Coordinates
-from protosweep.search_spaces.space import Choices, Space, condition, grid, size
-from protosweep.system.files import digest
+from protosweep.search_spaces.space import size
+from protosweep.statistics.stats import least_clear_gap
 
-Values = dict[str, Any]
-MAX_MODELLED = 150  # configurations. A Gaussian process takes the cube of their number in time
-
-
-@dataclass(eq=False)
-class Trial:
-    """One configuration. Its `scores`, and the `others` of each further objective, are signed so that higher is better.
-
-    `cut_short` are the seeds that were pruned at an epoch. It is `set_aside` while no further run of it is planned.
-    """
-
-    values: Values
-    number: int = 0
-    scores: dict[int, float] = field(default_factory=dict)
-    others: dict[int, Sequence[float]] = field(default_factory=dict)
-    curves: list[list[float]] = field(default_factory=list)
-    failed: set[int] = field(default_factory=set)
-    cut_short: set[int] = field(default_factory=set)
-    running: set[int] = field(default_factory=set)
-    set_aside: bool = False
-
-    @property
-    def means(self) -> list[float]:
-        """Of each objective."""
-        return [statistics.fmean(own) for own in [self.scores.values(), *zip(*self.others.values(), strict=True)]]
-
-    @property
-    def started(self) -> set[int]:
-        return {*self.scores, *self.failed, *self.cut_short, *self.running}
+CHANCE_TO_WIN = 0.1
+FEWEST_TO_WEIGH = 6  # configurations with a result, before a seed is weighed against a new one
 
 
-@dataclass(frozen=True)
-class Task:
-    """What is searched, and for at most how many configurations.
+class Search:
+    """Hands out (configuration, seed) pairs, and takes their scores.
 
-    `starts` are tried after those of the options. `limits` has, for each further objective, the least and the greatest
-    signed mean that the choice may have.
-    """
-
-    space: Space
-    options: spec.Search
-    trials: int
-    starts: Sequence[Values] = ()
-    limits: Sequence[tuple[float, float]] = ()
-
-
-@dataclass(frozen=True)
-class Past:
-    """Where an earlier driver left the search. `used_numbers` belong to configurations that are outside the space now.
-
-    `owed` are runs that failed or were interrupted. The `choice` was made for this very task, or `is_outdated`.
-    """
-
-    trials: Sequence[Trial] = ()
-    used_numbers: Sequence[int] = ()
-    owed: Sequence[tuple[Trial, int]] = ()
-    choice: Trial | None = None
-    is_outdated: bool = False
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """The configurations that have a result, their `qualities` [configuration, objective], and those still running."""
-
-    known: list[Values]
-    qualities: np.ndarray
-    pending: list[Values]
-
-
-class Sampler(Protocol):
-    """Proposes configurations, each known by its number."""
-
-    def propose(
-        self, number: int, is_new: Callable[[Values], bool], fixed: Values, evidence: Callable[[], Evidence | None]
-    ) -> Values | None:
-        """Values that `is_new` accepts and that include the `fixed` ones, or None if it finds none."""
-
-    def take(self, number: int, values: Values) -> None:
-        """Learn of a configuration that was chosen elsewhere."""
-
-    def tell(self, number: int, means: Sequence[float] | None, pruned_after: int | None = None) -> None:
-        """Once for each. `means` is None if it has no score. `pruned_after` is the seeds of one that dropped out."""
-
-
-# From the axes, the task, and the number of earlier configurations.
-NewSampler = Callable[[Coordinates, Task, int], Sampler]
-
-
-class Search(ABC):
-    """Hands out (configuration, seed) pairs, and takes their scores. Its kinds differ in which seeds they run.
-
-    `best` has always run every seed. It is the choice once the search is `finished`.
+    While there is room for a new configuration, each run goes to whichever is worth more: that, or another seed.
+    Then the search closes. The leader runs its missing seeds, and so does any rival that might still overtake it.
+    Where seeds are not bought, each configuration is owed all of them, and the best mean is chosen.
+    Once it is `finished`, `best` is its choice, which has run every seed.
     """
 
     def __init__(self, task: Task, new_sampler: NewSampler, past: Past) -> None:
         self.task, self.options, self.capacity = task, task.options, size(task.space)
         self.coordinates = Coordinates(task.space)
-        self.sampler = new_sampler(self.coordinates, task, len(past.trials) + len(past.used_numbers))
+        self.sampler = new_sampler(self.coordinates, 1 + len(task.options.other_metrics))
+        self.proposals = Proposals(task, self.coordinates, self.sampler, past.used_numbers)
         self.trials: dict[int, Trial] = {}  # by number
-        self.best: Trial | None = None
+        self.spent, self._running = sum(len(trial.started) for trial in past.trials), 0
+        self._owed = deque(past.owed)
+        self._pending: dict[int, Trial] = {}  # those of which the sampler has not heard yet
         self._changed: dict[int, Trial] = {}
-        self._starts = [*task.options.start, *task.starts]
-        if task.options.sampler == "auto":  # people put a range around the value that they expect
-            self._starts.append(self.coordinates.middle())
-        self._tried: set[str] = set()
-        self._unvisited = filter(self._is_new, grid(task.space))
-        # A configuration whose file was lost leaves a gap, and a grid then proposes it again under its old number.
-        taken = {*past.used_numbers, *(trial.number for trial in past.trials)}
-        self._free_numbers = (number for number in itertools.count() if number not in taken)
+        self._estimates: Estimates | None = None
         for trial in past.trials:
-            self.sampler.take(trial.number, trial.values)
             self._admit(trial)
+            self._take_in(trial)
+        self._owed = deque(dict.fromkeys(self._owed))
+        # Under new terms another configuration may lead, and it needs its seeds even if the budget is spent.
+        self._spare = len(self.options.seeds) - 1 if past.is_outdated else 0
+        # An earlier choice stands, unless a run that is tried again now has a score.
+        self.best = past.choice if past.choice and not task.missing_seeds(past.choice) else None
+        self.finished = self.best is not None and not self._owed
 
-    @property
-    @abstractmethod
-    def finished(self) -> bool: ...
-
-    @abstractmethod
     def ask(self, is_late: bool = False) -> tuple[Trial, int] | None:
         """The next run. None when there is nothing to start until a running one is told. `is_late`: time runs out."""
-
-    @abstractmethod
-    def runs_left(self) -> int:
-        """The most that are still to be handed out."""
-
-    @abstractmethod
-    def _learn(self, trial: Trial) -> None:
-        """One of its runs has ended."""
+        if self.finished:
+            return None
+        if not self._owed and not self.best:
+            self._plan_more(is_late)
+        if not self._owed:
+            if not self._running:
+                self._close()
+            return None
+        trial, seed = self._owed.popleft()
+        trial.unscored[seed] = "running"
+        self._set_aside(trial, False)
+        self.spent, self._running = self.spent + 1, self._running + 1
+        return trial, seed
 
     def tell(
         self, trial: Trial, seed: int, result: Sequence[float] | None, curve: Sequence[float] = (), pruned: bool = False
     ) -> None:
         """`result` has each objective's signed value. It is None for a run that failed or was pruned."""
-        trial.running.discard(seed)
         if pruned:
-            trial.cut_short.add(seed)
+            trial.unscored[seed] = "pruned"
+            self._owed = deque(owed for owed in self._owed if owed[0] is not trial)
         elif result is None or not all(map(math.isfinite, result)):
-            trial.failed.add(seed)
+            trial.unscored[seed] = "failed"
         else:
-            trial.scores[seed], trial.others[seed] = result[0], result[1:]
-            trial.curves.append(list(curve))
-        self._learn(trial)
+            del trial.unscored[seed]
+            trial.scores[seed], trial.others[seed], trial.curves[seed] = result[0], result[1:], curve
+            self.best = None
+        self._running, self._estimates = self._running - 1, None
+        self._take_in(trial)
+
+    def runs_left(self) -> int:
+        """The most that are still to be handed out."""
+        seeds, new = len(self.options.seeds), self._left_to_propose()
+        if self.finished or not self.options.buys_seeds:
+            return 0 if self.finished else len(self._owed) + new * seeds
+        return int(min((len(self.trials) + new) * seeds - self.spent, max(self._budget_left, len(self._owed))))
 
     def floor(self) -> dict[int, float]:
         if not self.options.prune:
             return {}
-        return epoch_floor([curve for trial in self._peers()[-RECENT:] for curve in trial.curves])
-
-    @abstractmethod
-    def _peers(self) -> list[Trial]:
-        """Those whose curves a run must keep up with."""
+        peers = [trial for trial in self.trials.values() if trial.curves][-RECENT:]
+        return epoch_floor([curve for trial in peers for _, curve in sorted(trial.curves.items())])
 
     def take_changed(self) -> list[Trial]:
         """The configurations that were set aside, or taken up again, since the last call."""
         changed, self._changed = self._changed, {}
         return list(changed.values())
 
+    def latest_estimates(self) -> dict[Trial, float]:
+        """Nothing, unless the model has been fitted to the present results."""
+        return self._estimates.in_the_metric() if self._estimates and self.options.buys_seeds else {}
+
     @property
     def is_exhausted(self) -> bool:
         """Whether it ran out of configurations before it ran out of trials."""
         return self.capacity <= len(self.trials) < self.task.trials
 
-    def untried(self, starts: Sequence[Values]) -> list[Values]:
-        def is_tried(start: Values) -> bool:
-            return any(trial.values | start == trial.values for trial in self.trials.values())
+    @property
+    def _budget_left(self) -> float:
+        return (self.options.runs or math.inf) - self.spent
 
-        return [start for start in starts if not is_tried(start)]
-
-    def _missing(self, trial: Trial) -> list[int]:
-        started = trial.started
-        return [seed for seed in self.options.seeds if seed not in started]
-
-    def _may_be_chosen(self, trial: Trial) -> bool:
-        if not trial.scores or trial.failed or trial.cut_short:
-            return False
-        means = trial.means[1:] if self.task.limits else []
-        return all(low <= mean <= high for mean, (low, high) in zip(means, self.task.limits, strict=True))
+    def _left_to_propose(self) -> int:
+        return int(max(min(self.task.trials, self.capacity) - len(self.trials), 0))
 
     def _set_aside(self, trial: Trial, aside: bool = True) -> None:
         if trial.set_aside != aside:
             trial.set_aside, self._changed[trial.number] = aside, trial
 
-    def _left_to_propose(self) -> int:
-        return int(max(min(self.task.trials, self.capacity) - len(self.trials), 0))
+    def _seeds_owed_to(self, trial: Trial) -> list[int]:
+        if self.options.buys_seeds:
+            return [] if trial.started else self.options.seeds[:1]
+        return [] if "pruned" in trial.unscored.values() else self.task.missing_seeds(trial)
 
-    @property
-    def _will_try_all(self) -> bool:
-        return self.options.runs is None and self.task.trials >= self.capacity
+    def _admit(self, trial: Trial) -> None:
+        self.trials[trial.number] = self._pending[trial.number] = trial
+        trial.position = self.coordinates.position(trial.values)
+        self.proposals.take(trial)
+        self._owed.extend((trial, seed) for seed in self._seeds_owed_to(trial))
 
-    def _is_new(self, values: Values) -> bool:
-        return digest(values) not in self._tried
+    def _take_in(self, trial: Trial) -> None:
+        """The sampler hears of a configuration once: of its first seed where seeds are bought, and else of all."""
+        buys_seeds = self.options.buys_seeds
+        has_ended = not trial.running and not self._seeds_owed_to(trial)
+        if trial.number in self._pending and trial.has_a_result and (has_ended or buys_seeds):
+            del self._pending[trial.number]
+            first, scores = self.options.seeds[0], [-math.inf] * (1 + len(self.options.other_metrics))
+            if buys_seeds and first in trial.scores:
+                scores = [trial.scores[first], *trial.others.get(first, ())]
+            elif trial.scores:
+                scores = trial.means
+            self.sampler.tell(trial.number, scores)
+        if len(trial.scores) == len(self.options.seeds):
+            self._set_aside(trial, False)
+        elif trial.is_out and has_ended and (buys_seeds or "pruned" in trial.unscored.values()):
+            self._set_aside(trial)
 
-    def _admit(self, trial: Trial) -> Trial:
-        self.trials[trial.number] = trial
-        self._tried.add(digest(trial.values))
-        return trial
+    def _estimated(self) -> Estimates:
+        if self._estimates is None:
+            known = [trial for number, trial in sorted(self.trials.items()) if number not in self._pending]
+            self._estimates = Estimates(self.task, self.coordinates, known)
+        return self._estimates
 
-    def _propose(self) -> Trial:
-        """It is not yet admitted."""
-        space, number, values = self.task.space, next(self._free_numbers), None
-        fixed = next(iter(self.untried(self._starts)), {})
-        if self.options.sampler != "grid":
-            values = self.sampler.propose(number, self._is_new, fixed, self._evidence)
-        if values is None:
-            pinned = {key: Choices(values=[value], when=condition(space[key])) for key, value in fixed.items()}
-            values = next(grid({**space, **pinned}) if fixed else self._unvisited)
-            self.sampler.take(number, values)
-        return Trial(values, number)
+    def _plan_more(self, is_late: bool) -> None:
+        """Owe the next run, if there is one that does not have to wait for a result."""
+        has_room = self._left_to_propose() > 0
+        if not self.options.buys_seeds:
+            if has_room:
+                self._admit(self._proposal())
+            return
+        if is_late and (leader := self._leader()) and self.task.missing_seeds(leader):
+            trial: Trial | None = leader
+        elif has_room and self._budget_left >= len(self.options.seeds):
+            trial = self._seed_or_new()
+        else:
+            trial = self._closing_run()
+        if trial and trial.number in self.trials:
+            self._owed.append((trial, self.task.missing_seeds(trial)[0]))
+        elif trial:
+            self._admit(trial)
 
-    def _with_a_result(self) -> list[Trial]:
-        return [trial for trial in self.trials.values() if trial.scores or trial.failed or trial.cut_short]
+    def _proposal(self) -> Trial:
+        pending = list(self._pending.values())
+        return self.proposals.next(len(self.trials) - len(pending), pending, self._estimated)
 
-    def _by_seed(self, trials: Sequence[Trial]) -> list[dict[int, float]]:
-        """One that has no score counts as the worst, so that the search keeps away from its like."""
-        return [trial.scores or {self.options.seeds[0]: -math.inf} for trial in trials]
+    def _seed_or_new(self) -> Trial:
+        new = self._proposal()
+        if not self._weighs_seeds() or not (estimates := self._estimated()).ranking:
+            return new
+        # For those who watch: a beaten configuration is taken up again if the model changes its mind.
+        leader = estimates.ranking[0]
+        hopeful = {trial for trial in estimates.ranking if estimates.chance_to_overtake(trial, leader) >= CHANCE_TO_WIN}
+        for trial in self.trials.values():
+            if (
+                trial.scores
+                and not trial.unscored
+                and len(trial.scores) < len(self.options.seeds)
+                and trial not in hopeful
+            ):
+                self._set_aside(trial)
+        return estimates.worth_more_than(new, list(self._pending.values())) or new
 
-    def _plain_qualities(self, trials: Sequence[Trial]) -> np.ndarray:
-        """The mean normal score of each one's runs."""
-        by_seed = self._by_seed(trials)
-        owners = np.repeat(np.arange(len(trials)), [len(own) for own in by_seed])
-        return np.bincount(owners, normal_scores(without_seed_offsets(by_seed))) / np.bincount(owners)
+    def _weighs_seeds(self) -> bool:
+        """True if a further seed now could change which configurations are tried. Otherwise seeds wait for the end.
 
-    def _qualities(self, trials: Sequence[Trial]) -> np.ndarray:
-        """In the first objective."""
-        return self._plain_qualities(trials)
+        For example, a grid with no budget in runs tries the same ones whatever its seeds say. With several
+        objectives they wait too, as a new configuration may add to the front though it is not the best in the first.
+        """
+        is_steered = self.options.sampler in ("auto", "tpe") and self.task.trials < self.capacity
+        has_enough = len(self.trials) - len(self._pending) >= FEWEST_TO_WEIGH
+        return has_enough and (is_steered or self.options.runs is not None) and not self.options.other_metrics
 
-    def _evidence(self) -> Evidence | None:
-        """None where a model would cost more than it gains."""
-        known = self._with_a_result() if len(self.trials) <= MAX_MODELLED else []
-        if not known or self._will_try_all:
+    def _affordable(self, runs: float) -> list[Trial]:
+        return [trial for trial in self._estimated().ranking if len(self.task.missing_seeds(trial)) <= max(runs, 0)]
+
+    def _leader(self) -> Trial | None:
+        """The best that can still have every seed. If failures have left none such, the budget gives way."""
+        if len(self._pending) == len(self.trials):
             return None
-        columns = [self._qualities(known)]
-        for objective in range(1, len(self.options.other_metrics) + 1):
-            columns.append(normal_scores([one.means[objective] if one.scores else -math.inf for one in known]))
-        pending = [trial.values for trial in self.trials.values() if trial not in known]
-        return Evidence([trial.values for trial in known], np.transpose(columns), pending)
+        return next(iter(self._affordable(self._budget_left + self._spare) or self._estimated().ranking), None)
+
+    def _closing_run(self) -> Trial | None:
+        if len(self.trials) == 1:  # there is nothing to choose, so all its seeds run at once
+            (only,) = self.trials.values()
+            if self.task.missing_seeds(only) and "pruned" not in only.unscored.values():
+                return only
+        leader = None if self._pending else self._leader()
+        if leader is None or self.task.missing_seeds(leader):
+            return leader
+        if leader.running:
+            return None
+        rivals = [
+            one for one in self._affordable(self._budget_left) if self.task.missing_seeds(one) and not one.running
+        ]
+        chances = {rival: self._estimated().chance_to_overtake(rival, leader) for rival in rivals}
+        if rivals and max(chances.values()) >= CHANCE_TO_WIN:
+            return max(rivals, key=chances.__getitem__)
+        return rivals[0] if rivals and self._may_be_noise(leader, rivals[0]) else None
+
+    def _may_be_noise(self, leader: Trial, runner_up: Trial) -> bool:
+        """Until two configurations share further seeds, noise cannot be told from what a seed adds to all.
+
+        So the leader's whole spread counts as noise here.
+        """
+        if any(len(trial.scores) + len(trial.running) > 1 for trial in self.trials.values() if trial is not leader):
+            return False
+        gap = least_clear_gap([list(leader.scores.values())], shared_seeds=1)
+        return gap > 0 and leader.means[0] - runner_up.means[0] <= gap
+
+    def _close(self) -> None:
+        self.finished = True
+        if not self.options.buys_seeds:
+            candidates = [trial for _, trial in sorted(self.trials.items()) if self.task.may_choose(trial)]
+            self.best = max(candidates, key=lambda trial: trial.means[0], default=None)
+            return
+        self.best = self.best or self._leader()
+        for trial in self.trials.values():
+            self._set_aside(trial, bool(self.task.missing_seeds(trial)) or "pruned" in trial.unscored.values())

@@ -1,41 +1,16 @@
 """Whether a setting moved a search's scores by more than it does once they are shuffled."""
 
 from collections.abc import Mapping, Sequence
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 import scipy
 
 from protosweep.search_spaces.space import Domain, Range, Space
-from protosweep.statistics.stats import residual_variance
+from protosweep.statistics.seed_offsets import seed_free_means
 
 SHUFFLES = 1999
 MIN_CONFIGURATIONS = 8
-SURE_LEVEL = 0.001
-
-
-def _seed_offsets(by_seed: Sequence[Mapping[int, float]]) -> dict[int, float]:
-    """What each seed adds to every configuration, where that is beyond doubt.
-
-    A search gives more seeds to those whose first was lucky, so a small offset is more likely its doing.
-    """
-    seeds = max((list(own) for own in by_seed), key=len)
-    table = np.array([[own[seed] for seed in seeds] for own in by_seed if own.keys() >= set(seeds)])
-    offsets = table.mean(0) - table.mean()
-    within, freedom = residual_variance(table)
-    if not freedom:
-        return {}
-    terms = len(seeds) - 1
-    between = len(table) * np.square(offsets).sum() / terms
-    is_clear = between > scipy.stats.f.isf(SURE_LEVEL, terms, freedom) * within
-    return dict(zip(seeds, offsets.tolist(), strict=True)) if is_clear else {}
-
-
-def seed_free_scores(by_seed: Sequence[Mapping[int, float]]) -> np.ndarray:
-    """Each configuration's mean. One that lacks seeds counts too, since it shows which settings are bad."""
-    offsets = _seed_offsets(by_seed)
-    return np.array([fmean(score - offsets.get(seed, 0) for seed, score in own.items()) for own in by_seed])
 
 
 def _shapes(values: list[Any], domain: Domain) -> list[np.ndarray]:
@@ -75,7 +50,7 @@ def chances(
     """For each setting, how often shuffled scores let any setting look as important. This corrects for their number."""
     places = np.arange(len(configurations))
     orders = np.vstack([places, np.random.default_rng(0).permuted(np.tile(places, (SHUFFLES, 1)), axis=1)])
-    scores, seeds = seed_free_scores(by_seed), np.array([len(own) for own in by_seed])
+    scores, seeds = seed_free_means(by_seed), np.array([len(own) for own in by_seed])
     surprises = {}
     for key, domain in space.items():
         if active := [place for place in places if key in configurations[place]]:

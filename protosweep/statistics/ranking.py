@@ -1,16 +1,8 @@
-"""Which configurations are the best by their means. All who rank them ask here, so they cannot disagree."""
+"""Which configurations are the best in several objectives at once."""
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from statistics import fmean
-from typing import Any, TypeVar
-
-T = TypeVar("T")
-
-
-def best_first(configurations: Iterable[T], scores: Callable[[T], Iterable[float]], sign: int = 1) -> list[T]:
-    """By the mean over seeds, where `sign` makes higher better. Of two equal ones, the one given first leads."""
-    return sorted(configurations, key=lambda one: -sign * fmean(scores(one)))
+from collections.abc import Sequence
+from typing import Any
 
 
 def pareto_front(points: Sequence[Any]) -> list[int]:

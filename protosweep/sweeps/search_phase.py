@@ -12,9 +12,9 @@ from threadpoolctl import ThreadpoolController
 from protosweep.analysis.numbers import settings_text
 from protosweep.errors import InputError, listing, unknown
 from protosweep.runs.job import Floor
-from protosweep.search.bought_seeds import BoughtSeedsSearch
-from protosweep.search.every_seed import EverySeedSearch
-from protosweep.search.search import NewSampler, Past, Trial
+from protosweep.search.proposals import NewSampler
+from protosweep.search.search import Search
+from protosweep.search.trials import Past, Trial
 from protosweep.store.manifest import Manifest, of_repeat
 from protosweep.store.records import Record
 from protosweep.store.sweep_record import Configuration, ConfigurationState, Run, SweepRecord
@@ -99,7 +99,7 @@ class SearchPhase:
             if one.search.is_exhausted and one.plan.spec.space:
                 whose = f" of {one.tuned.info.title}" if one.tuned.tag or one.tuned.repeat else ""
                 say(f"Search space{whose} exhausted after {len(one.search.trials)} configurations")
-            if untried := one.search.untried(one.task.options.start):
+            if untried := [start for start in one.task.options.start if start in one.search.proposals.starts]:
                 budget = "runs" if one.task.options.runs else "trials"
                 say(f"Note: {len(untried)} of search.start were not tried: raise search.{budget}")
         winners = {tag: one.search.best.values for tag, one in self.searches.items() if one.search.best}
@@ -120,12 +120,12 @@ class OneSearch:
         self.tuned, self.plan, self.sweep, self.objective = tuned, tuned.plan, sweep, sweep.manifest.objective
         self.objectives = [self.objective, *plan.other_objectives]
         self.task = task_of(plan, tuned)
+        self._key_start = f"search-{tuned.tag}-" if tuned.tag else "search-"
         self.changes = Changes()
         self.assignments: dict[int, dict[int, Assignment]] = {}  # by the trial's number, then by seed
         self.seconds: deque[float] = deque(maxlen=RECENT_RUNS)
-        kind = BoughtSeedsSearch if self.plan.spec.search.buys_seeds else EverySeedSearch
         past = self._past(was_reopened)
-        self.search, self.marked = kind(self.task, new_sampler, past), past.choice
+        self.search, self.marked = Search(self.task, new_sampler, past), past.choice
         self.runs_expected = self.search.runs_left()
 
     def _past(self, was_reopened: bool) -> Past:
@@ -163,13 +163,13 @@ class OneSearch:
         metric, choice = self.objective.metric, self.search.best
         if choice is None or not self.plan.main.method.keeps_by_default(metric):
             return
-        chosen = self._peaks(choice)
+        chosen = _peaks(choice)
         for trial in self.search.trials.values():
-            peaks = self._peaks(trial)
+            peaks = _peaks(trial)
             seeds = peaks.keys() & chosen.keys()
             leads_at_its_best = sum(peaks[seed] - chosen[seed] for seed in seeds) > 0
             leads_at_its_end = sum(trial.scores[seed] - choice.scores[seed] for seed in seeds) > 0
-            if leads_at_its_best and not leads_at_its_end and not trial.failed:
+            if leads_at_its_best and not leads_at_its_end and "failed" not in trial.unscored.values():
                 labels = [self.sweep.configurations[self._key(one)].label for one in (choice, trial)]
                 raise InputError(
                     f"by its last {metric} the search would choose {labels[0]}, but {labels[1]} has the better best "
@@ -191,12 +191,6 @@ class OneSearch:
             f"{listing(found)}. Change the limits or search further. The runs are kept"
         )
 
-    def _peaks(self, trial: Trial) -> dict[int, float]:
-        """By seed, the best score along each finished run's curve."""
-        runs = self.sweep.runs(self.sweep.configurations[self._key(trial)])
-        curves = {run.seed: self._curve(run) for run in runs}
-        return {seed: max([score, *curves.get(seed, [])]) for seed, score in trial.scores.items()}
-
     def next(self, is_late: bool) -> Assignment | None:
         with _thread_pools().limit(limits=1):  # the runs have the other cores
             asked = self.search.ask(is_late)
@@ -205,7 +199,7 @@ class OneSearch:
         trial, seed = asked
         self.runs_expected -= 1
         if trial.number not in self.assignments:
-            self._enrol(trial, proposer=self.task.options.sampler.replace("auto", "gp and tpe"))
+            self._enrol(trial, proposer=trial.proposer)
         assignment, levels = self.assignments[trial.number][seed], self.search.floor()
         floor = Floor(self.objective.metric, self.objective.sign, levels) if levels else None
         return replace(assignment, job=replace(assignment.job, floor=floor))
@@ -236,10 +230,20 @@ class OneSearch:
             self._move(self.marked, "set aside" if self.marked.set_aside else "open")
         if choice:
             self._move(choice, "chosen")
+        self._save_estimates()
         self.marked, left = choice, self.search.runs_left()
         self.changes.skipped_runs, self.runs_expected = max(self.runs_expected - left, 0), left
         changes, self.changes = self.changes, Changes()
         return changes
+
+    def _save_estimates(self) -> None:
+        """They stay until the model has been fitted again, unless this search does not go by them."""
+        found = {self._key(one): self.objective.sign * value for one, value in self.search.latest_estimates().items()}
+        if found or (self.sweep.estimates and not self.task.options.buys_seeds):
+            stored = self.sweep.estimates.items()
+            self.sweep.save_estimates(
+                {key: value for key, value in stored if key.rstrip("0123456789") != self._key_start} | found
+            )
 
     def _move(self, trial: Trial, state: ConfigurationState) -> None:
         configuration = self.sweep.configurations[self._key(trial)]
@@ -250,7 +254,7 @@ class OneSearch:
             self.changes.configurations.append(configuration)
 
     def _key(self, trial: Trial) -> str:
-        return "-".join(filter(None, ["search", self.tuned.tag, f"{trial.number:06d}"]))
+        return f"{self._key_start}{trial.number:06d}"
 
     def _result(self, run: Run) -> list[float]:
         return [objective.sign * run.metrics[objective.metric] for objective in self.objectives]
@@ -281,9 +285,9 @@ class OneSearch:
         for run in self.sweep.runs(configuration, interrupted=True):
             if run.state == "done":
                 trial.scores[run.seed], *trial.others[run.seed] = self._result(run)
-                trial.curves.append(self._curve(run))
+                trial.curves[run.seed] = self._curve(run)
             elif run.state == "pruned" and options.prune:
-                trial.cut_short.add(run.seed)
+                trial.unscored[run.seed] = "pruned"
             elif run.state in ("failed", "interrupted"):
                 unfinished.append(run.seed)
         return trial, unfinished
@@ -295,6 +299,11 @@ def _thread_pools() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401
 
     return ThreadpoolController()
+
+
+def _peaks(trial: Trial) -> dict[int, float]:
+    """By seed, the best score along each finished run's curve."""
+    return {seed: max([score, *trial.curves[seed]]) for seed, score in trial.scores.items()}
 
 
 def _number(configuration: Configuration) -> int:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from protosweep.errors import InputError
-from protosweep.search.search import Task, Values
+from protosweep.search.trials import Task, Values
 from protosweep.search_spaces.space import Domain, Range, Space, choices, holds, only_active
 from protosweep.spec.nesting import ABSENT, value_at
 from protosweep.spec.tested import Limit

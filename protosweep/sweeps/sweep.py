@@ -12,7 +12,7 @@ from typing import Generic, Protocol, TypeVar
 from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.errors import InputError, unknown
 from protosweep.runs.signals import stop_on_signals
-from protosweep.search.search import NewSampler
+from protosweep.search.proposals import NewSampler
 from protosweep.store.driver_log import logged_driver, spent_before_the_requeue
 from protosweep.store.manifest import Edit, Manifest
 from protosweep.store.sweep_record import Configuration, Run, SweepRecord

@@ -8,7 +8,7 @@ import pytest
 
 import protosweep
 from protosweep import InputError
-from protosweep.statistics import effects
+from protosweep.statistics.seed_offsets import seed_free_means
 from tests import support
 from tests.support import simulation
 
@@ -205,4 +205,4 @@ def test_a_setting_is_rarely_called_important_when_none_is_and_mostly_when_one_i
 
 def test_a_seed_that_is_bad_for_all_does_not_count_against_a_configuration_that_had_no_other():
     complete = [{0: score - 50, 1: score + 50.1 - score / 99} for score in range(4)]
-    assert effects.seed_free_scores([*complete, {0: 9 - 50}])[-1] == pytest.approx(9, abs=0.1)
+    assert seed_free_means([*complete, {0: 9 - 50}])[-1] == pytest.approx(9, abs=0.1)

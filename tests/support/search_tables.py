@@ -10,8 +10,8 @@ import numpy as np
 
 from protosweep import spec
 from protosweep.platform.optuna.sampler import OptunaSampler
-from protosweep.search.bought_seeds import BoughtSeedsSearch
-from protosweep.search.search import Past, Task
+from protosweep.search.search import Search
+from protosweep.search.trials import Past, Task
 
 SEARCH_SEEDS = 3
 
@@ -66,7 +66,7 @@ def _replay(search, table, workers=1):
 
 def _with_a_budget(table, runs, trials=()):
     options = spec.Search(runs=runs, sampler_seed=table.repeat)
-    return BoughtSeedsSearch(Task(table.space, options, runs - SEARCH_SEEDS + 1), OptunaSampler, Past(trials))
+    return Search(Task(table.space, options, runs - SEARCH_SEEDS + 1), OptunaSampler, Past(trials))
 
 
 def default_search(table, budgets, workers=1):
@@ -79,7 +79,7 @@ def default_search(table, budgets, workers=1):
         trials = copy.deepcopy(list(search.trials.values()))
         for trial in trials:
             trial.scores |= {seed: table.score(trial.values, seed) for seed in trial.running}
-            trial.running.clear()
+            trial.unscored.clear()
         closing = _with_a_budget(table, budget, trials)
         list(_replay(closing, table, workers))
         regrets[budget] = table.regret(closing.best.values)

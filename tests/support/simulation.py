@@ -8,9 +8,8 @@ import numpy as np
 from protosweep import spec
 from protosweep.analysis.sigma import sigma_table, tested_rows
 from protosweep.platform.optuna.sampler import OptunaSampler
-from protosweep.search.bought_seeds import BoughtSeedsSearch
-from protosweep.search.every_seed import EverySeedSearch
-from protosweep.search.search import Past, Task
+from protosweep.search.search import Search
+from protosweep.search.trials import Past, Task
 from protosweep.search_spaces.space import Range
 from protosweep.spec.metric_names import Directions
 from protosweep.spec.tested import FIRST_SEEDS
@@ -24,11 +23,9 @@ NO_PAST = Past()
 
 
 def new_search(space, past=NO_PAST, limits=(), **options):
-    """Of the kind that a spec with these options gets."""
     whole = spec.Spec(name="simulated", method="none", search=options, minimize=["cost"])
     whole.space = space
-    kind = BoughtSeedsSearch if whole.search.buys_seeds else EverySeedSearch
-    return kind(Task(space, whole.search, whole.trials, (), limits), OptunaSampler, past)
+    return Search(Task(space, whole.search, whole.trials, (), limits), OptunaSampler, past)
 
 
 def drive(search, score, workers=1):

@@ -9,7 +9,7 @@ import scipy
 from protosweep.analysis.edges import edges
 from protosweep.search import pruning
 from protosweep.search.model import Beliefs, SeedModel
-from protosweep.search.search import Past, Trial
+from protosweep.search.trials import Past, Trial
 from protosweep.search_spaces.coordinates import Coordinates
 from protosweep.search_spaces.space import Choices, Range, grid
 from protosweep.statistics.ranking import pareto_front

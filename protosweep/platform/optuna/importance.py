@@ -15,6 +15,7 @@ from protosweep.reports.results import SweepResults
 from protosweep.reports.search_view import MATTERED_SECTION, is_drawn, of_search, setting_figures
 from protosweep.search_spaces.space import Space
 from protosweep.statistics import effects, stats
+from protosweep.statistics.seed_offsets import seed_free_means
 from protosweep.store.manifest import SearchInfo
 
 BETTER_SHARE = 0.5
@@ -47,7 +48,7 @@ def _parts(results: SweepResults, search: SearchInfo) -> Iterator[Part]:
         if mattered := [key for key in keys if chances[key] < stats.LEVEL]:
             others = " For the others, no effect could be shown." if len(mattered) < len(keys) else ""
             yield f"What mattered: {listing(mattered, 20)}.{others}"
-            sizes = importances(search.space, configurations, effects.seed_free_scores(by_seed).tolist())
+            sizes = importances(search.space, configurations, seed_free_means(by_seed).tolist())
             total = sum(sizes.values()) or 1
             rows = [[key, f"{sizes.get(key, 0) / total:.0%}", p_value(chances[key])] for key in keys]
             header = ["setting", "share, by PED-ANOVA", "corrected p, against shuffled scores"]

@@ -192,8 +192,14 @@ class Cluster:
         return sum(int(min(node.get(kind, 0) / asked[kind] for kind in asked) + 1e-6) for node in self.nodes())
 
     def capacity(self, resources: Mapping[str, float]) -> int:
-        """Trials to hand out at once: those that fit, one for the next free actor, and more to wake an autoscaler."""
-        return self.slots(resources) + (AUTOSCALER_BACKLOG if self.coming_nodes() else 1)
+        """Trials to hand out at once: those that fit, one for the next free actor, and more to wake an autoscaler.
+
+        A lone worker gets none ahead, so that each run is chosen from all earlier results, as after an interruption.
+        """
+        slots = self.slots(resources)
+        if self.coming_nodes():
+            return slots + AUTOSCALER_BACKLOG
+        return 1 if slots == 1 else slots + 1
 
     def check_nodes(self, paths: Sequence[str]) -> None:
         """Every node that can work must see this very store, its locks, and the data."""
