@@ -3,8 +3,11 @@
 import difflib
 import errno
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+ONLY_IN_THE_FULL_INSTALL = ("torch", "torchvision", "transformers", "open_clip", "ot", "openai", "huggingface_hub")
 
 
 class InputError(Exception):
@@ -60,6 +63,19 @@ def counted(count: int, noun: str) -> str:
 
 def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
+@contextmanager
+def needing_the_full_install() -> Iterator[None]:
+    """Say what to install where `protosweep-skinny` lacks a library."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in ONLY_IN_THE_FULL_INSTALL:
+            raise
+        raise InputError(
+            f"this needs {error.name}, which protosweep-skinny leaves out: install the full package, protosweep"
+        ) from None
 
 
 def full_disk(error: BaseException, home: Path) -> str | None:

@@ -9,7 +9,7 @@ import typer
 
 from protosweep.cli import data, results, steering, sweeps, upkeep
 from protosweep.cli.options import Home
-from protosweep.errors import InputError, Interrupted, WorkError, full_disk
+from protosweep.errors import InputError, Interrupted, WorkError, full_disk, needing_the_full_install
 from protosweep.store.home import default_home
 from protosweep.system.progress import say
 
@@ -30,7 +30,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # tables hold σ and ±, whatever the locale
     try:
-        app(prog_name="protosweep")
+        with needing_the_full_install():
+            app(prog_name="protosweep")
     except (InputError, WorkError, OSError) as error:
         say(f"Error: {full_disk(error, default_home()) or error}")
         sys.exit(2 if isinstance(error, InputError) else 1)

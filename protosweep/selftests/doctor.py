@@ -8,11 +8,15 @@ from protosweep.system.devices import gpu_problem, missing_for_compile
 from protosweep.system.environment import usable_cores, versions
 
 
-def doctor() -> dict[str, Any]:
+def _cards() -> list[Any]:
     import torch
 
+    return [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+
+
+def doctor() -> dict[str, Any]:
     problem = gpu_problem()
-    cards = [] if problem else [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+    cards = [] if problem else _cards()
     needs = {
         "the package: install protosweep's 'vllm' extra": has_vllm(),
         "a CUDA GPU that torch can use": bool(cards),

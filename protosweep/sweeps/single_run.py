@@ -11,13 +11,13 @@ from protosweep.store import Record
 from protosweep.sweeps.example_keeper import ExampleKeeper
 from protosweep.sweeps.executor import InProcessExecutor
 from protosweep.sweeps.plan import Plan, Stage
-from protosweep.system.devices import gpu_problem
+from protosweep.system.devices import gpu_problem, has_torch
 from protosweep.system.progress import say
 
 
 def run_one(plan: Plan, label: str | None, seed: int, test: bool) -> Record:
     """The record as the caller may see it: only with `test` does it hold test figures."""
-    if plan.spec.resources.gpu and (problem := gpu_problem()):
+    if plan.spec.resources.gpu and has_torch() and (problem := gpu_problem()):
         say(f"Note: the spec asks for a GPU, and this run uses the CPU: {problem}")
         plan.workspace.gpu = False
     arm, executor = plan.single(label), InProcessExecutor(plan)

@@ -32,8 +32,14 @@ def cap_gpu_memory(fraction: float) -> None:
         os.environ[name] = ",".join(filter(None, [os.environ.get(name), f"per_process_memory_fraction:{fraction:g}"]))
 
 
+def has_torch() -> bool:
+    return importlib.util.find_spec("torch") is not None
+
+
 def gpu_problem() -> str | None:
     """Why torch cannot compute on a GPU here, or None if it can."""
+    if not has_torch():
+        return "torch is not installed"
     import torch
 
     with warnings.catch_warnings(record=True) as caught:
@@ -68,6 +74,8 @@ def device_for_held_gpu() -> str:
 
 def missing_for_compile(device: str) -> list[str]:
     """What `torch.compile` needs for this device and does not have."""
+    if not has_torch():
+        return ["torch"]
     import torch
 
     missing = []

@@ -13,7 +13,10 @@ from pathlib import Path
 
 from protosweep.system.files import digest, file_digest
 
-PACKAGES = "protosweep torch torchvision transformers open-clip-torch ray optuna mlflow vllm numpy scipy scikit-learn"
+PACKAGES = (
+    "protosweep protosweep-skinny torch torchvision transformers open-clip-torch ray optuna mlflow vllm numpy scipy "
+    "scikit-learn"
+)
 # By name, as JSON, what the user's own environment had in the variables that protosweep sets for its libraries.
 OUTER = "PROTOSWEEP_OUTER_ENVIRONMENT"
 

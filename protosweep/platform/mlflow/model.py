@@ -4,6 +4,8 @@ import importlib.metadata
 import shutil
 import tempfile
 import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +46,11 @@ class Predictor(mlflow.pyfunc.PythonModel):
         return self.saved.predict([Path(path).resolve() for path in model_input], Query(), self.workspace)
 
 
-def _pinned(package: str) -> str:
-    """Without a suffix such as +cpu, which PyPI does not have."""
-    return f"{package}=={importlib.metadata.version(package).partition('+')[0]}"
+def _pinned() -> Iterator[str]:
+    """Those that are installed, without a suffix such as +cpu, which PyPI does not have."""
+    for package in REQUIREMENTS.split():
+        with suppress(importlib.metadata.PackageNotFoundError):
+            yield f"{package}=={importlib.metadata.version(package).partition('+')[0]}"
 
 
 def save_model(sweep: SweepRecord, run: Run, target: Path) -> bool:
@@ -73,6 +77,6 @@ def save_model(sweep: SweepRecord, run: Run, target: Path) -> bool:
             artifacts={"run": str(scratch / "run")},
             model_config=dict.fromkeys(saved.movable, ""),
             code_paths=[str(Path(__file__).parents[2])],
-            pip_requirements=[_pinned(package) for package in REQUIREMENTS.split()],
+            pip_requirements=list(_pinned()),
         )
     return True

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from protosweep.errors import InputError, unknown
+from protosweep.errors import InputError, needing_the_full_install, unknown
 
 # A name, the kind of data that it takes, and its class. A module is imported only when its method is wanted.
 METHODS = [
@@ -48,7 +48,8 @@ def built_in_names(kind: str | None = None) -> list[str]:
 def imported(reference: str) -> Any:
     """What 'module:NAME' names, in protosweep itself."""
     module, _, attribute = reference.partition(":")
-    return getattr(importlib.import_module(module), attribute)
+    with needing_the_full_install():
+        return getattr(importlib.import_module(module), attribute)
 
 
 def built_in_class(name: str, data: str = "", version: str | None = None) -> Any:
