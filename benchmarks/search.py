@@ -15,16 +15,22 @@ BUDGETS = (15, 30, 45, 60, 90)
 DEFAULT = "protosweep"
 
 
+def suggested(trial, space):
+    values = {}
+    for key, choices in space.items():
+        if isinstance(choices[0], str):
+            values[key] = trial.suggest_categorical(key, choices)
+        else:
+            values[key] = choices[trial.suggest_int(key, 0, len(choices) - 1)]
+    return values
+
+
 def plain_optuna(sampler, table):
     """One seed, lists of numbers as ordered, and the best trial as the choice."""
     study, regrets = optuna.create_study(direction="maximize", sampler=sampler), {}
     for spent in range(1, max(BUDGETS) + 1):
-        trial, values = study.ask(), {}
-        for key, choices in table.space.items():
-            if isinstance(choices[0], str):
-                values[key] = trial.suggest_categorical(key, choices)
-            else:
-                values[key] = choices[trial.suggest_int(key, 0, len(choices) - 1)]
+        trial = study.ask()
+        values = suggested(trial, table.space)
         trial.set_user_attr("values", values)
         study.tell(trial, table.score(values, 0))
         if spent in BUDGETS:

@@ -6,38 +6,7 @@ from typing import TYPE_CHECKING, Any
 from protosweep.errors import InputError, Interrupted, WorkError
 
 if TYPE_CHECKING:
-    from protosweep.api import (
-        SweepResult,
-        data_check,
-        data_get,
-        data_split,
-        demo,
-        describe,
-        diff,
-        examples,
-        export,
-        image_features,
-        import_bundle,
-        init,
-        logs,
-        out_folder,
-        plan,
-        predict,
-        report,
-        retry,
-        rm,
-        run,
-        score,
-        show,
-        sigma,
-        slurm,
-        status,
-        stop,
-        sweep,
-        sync,
-        text_features,
-        verify,
-    )
+    from protosweep.api import *  # noqa: F403
     from protosweep.selftests.report import selftest
 
 __all__ = [

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -10,8 +11,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from protosweep.data.demo import draw_demo_set
-from protosweep.selftests import tiny_models
-from protosweep.selftests.samples import Samples
 from protosweep.store import Store
 from tests import support
 from tests.support.mock_llm import MockLLM
@@ -23,41 +22,38 @@ settings.load_profile("seeded")
 
 # Two test processes share the cores, and threads that spin while they wait would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("RAY_worker_niceness", "0")
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # the `python` of scripts
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "OPENAI_BASE_URL", "OPENAI_API_KEY"):
     os.environ.pop(name, None)
 
 
-LONGEST_FIRST = [
-    "test_slurm",
-    "test_cluster",
-    "test_faults",
-    "test_gpu_nodes",
-    "test_init",
-    "test_contract",
-    "test_encoding",
-    "test_sweeps",
-    "test_training",
-    "test_docs",
-    "test_browser",
-    "test_own_functions",
-    "test_studies",
-    "test_selftest",
-    "test_auto_seeds",
-    "test_tuned_arms",
-    "test_report",
-    "test_devices",
-    "test_language",
-]
+# These processes hold millions of objects, and would spend a tenth of their time looking at them for garbage.
+gc.set_threshold(50_000)
+
+LONGEST_FIRST = ["test_slurm", "test_cluster", "test_faults", "test_gpu_nodes", "test_contract", "test_init"]
+LONGEST_FIRST += ["test_encoding", "test_sweeps", "test_training", "test_docs", "test_browser", "test_true_mirror"]
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests that are marked slow")
+
+
+def is_quick(item):
+    """Unit tests and property tests always run."""
+    if item.path.parent.name == "unit" or item.get_closest_marker("hypothesis") or item.get_closest_marker("essential"):
+        return True
+    return not item.get_closest_marker("slow") and not {"private_ray", "nodes"} & set(item.fixturenames)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
     """The longest files start first, so that both processes end together."""
     items.sort(key=lambda item: [*LONGEST_FIRST, item.path.stem].index(item.path.stem))
-    for item in items:
-        if "private_ray" in item.fixturenames or "nodes" in item.fixturenames:
-            item.add_marker(pytest.mark.slow)
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
 
 
 @pytest.fixture(scope="session")
@@ -136,12 +132,16 @@ def one_thread():
 
 @pytest.fixture(scope="session")
 def samples(tmp_path_factory):
+    from protosweep.selftests.samples import Samples  # it imports torch
+
     return Samples(tmp_path_factory.mktemp("samples"))
 
 
 @pytest.fixture(scope="session")
 def backbones(samples):
-    return {name: samples.model(name) for name in tiny_models.BUILDERS}
+    from protosweep.selftests.tiny_models import BUILDERS
+
+    return {name: samples.model(name) for name in BUILDERS}
 
 
 @pytest.fixture(scope="session")

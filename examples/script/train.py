@@ -4,8 +4,9 @@ import argparse
 import csv
 import os
 
-import torch
+import numpy as np
 import yaml
+from sklearn.neural_network import MLPClassifier
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--config", default="config.yaml")
@@ -20,31 +21,15 @@ with open("spirals.csv") as file:
 
 def split(name):
     own = [row for row in rows if row["set"] == name]
-    points = torch.tensor([[float(row["x"]), float(row["y"])] for row in own])
-    return points, torch.tensor([int(row["label"]) for row in own])
+    return [[float(row["x"]), float(row["y"])] for row in own], [int(row["label"]) for row in own]
 
 
-def accuracy(name):
-    points, labels = split(name)
-    return 100 * (model(points).argmax(1) == labels).float().mean().item()
-
-
-torch.manual_seed(args.seed)
-width = config["model"]["width"]
-layers = [torch.nn.Linear(2, width), torch.nn.ReLU()]
-for _ in range(args.depth - 1):
-    layers += [torch.nn.Linear(width, width), torch.nn.ReLU()]
-model = torch.nn.Sequential(*layers, torch.nn.Linear(width, 2))
-optimiser = torch.optim.Adam(model.parameters(), config["optim"]["lr"])
-
-points, labels = split("train")
+layers = [config["model"]["width"]] * args.depth
+model = MLPClassifier(layers, learning_rate_init=config["optim"]["lr"], batch_size=16, random_state=args.seed)
 for epoch in range(config["epochs"]):
-    for batch in torch.randperm(len(labels)).split(16):
-        optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(model(points[batch]), labels[batch]).backward()
-        optimiser.step()
-    print(f"epoch {epoch} val_acc={accuracy('val'):.2f}")
+    model.partial_fit(*split("train"), classes=[0, 1])
+    print(f"epoch {epoch} val_acc={100 * model.score(*split('val')):.2f}")
 
 os.makedirs("out", exist_ok=True)
-torch.save(model.state_dict(), "out/model.pt")
-print(f"test_acc={accuracy('test'):.2f}")
+np.savez("out/model.npz", *model.coefs_, *model.intercepts_)
+print(f"test_acc={100 * model.score(*split('test')):.2f}")

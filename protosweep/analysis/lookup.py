@@ -11,11 +11,12 @@ from protosweep.errors import InputError
 from protosweep.spec.metric_names import is_sealed
 from protosweep.spec.nesting import leaves
 from protosweep.spec.sources import Source, checked_entry
-from protosweep.store.home import Store
+from protosweep.store import Store, SweepRecord, sweep_names
 from protosweep.store.sealed_text import Masker
-from protosweep.store.sweep_record import SweepRecord, sweep_names
 from protosweep.system.lines import Lines
 from protosweep.system.secrets import change_texts, hider_for
+
+SHOWN_FIELDS = "id method version seed state error seconds params own_code inputs environment marks reads origin"
 
 
 def _uses_of(store: Store, run_id: str) -> list[dict[str, str]]:
@@ -36,11 +37,7 @@ def run_details(store: Store, run_id: str) -> dict[str, Any]:
     own = [path for top in sorted(folder.glob("[!.]*")) for path in [top, *sorted(top.rglob("*"))]]
     files = (path for path in own if path.is_file() and not path.is_symlink())
     details = {
-        **{key: getattr(record, key) for key in ("id", "method", "version", "seed", "state", "error", "seconds")},
-        **{
-            key: getattr(record, key)
-            for key in ("params", "own_code", "inputs", "environment", "marks", "reads", "origin")
-        },
+        **{key: getattr(record, key) for key in SHOWN_FIELDS.split()},
         "metrics": record.visible_metrics(test=any(use["phase"] != "search" for use in uses)),
         "history": record.curves(),
         "sweeps": uses,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from protosweep.statistics.examples import Spread
-from protosweep.store.sweep_record import Configuration
+from protosweep.store import Configuration
 from protosweep.system.files import Arrays
 
 

@@ -6,9 +6,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from protosweep.spec.metric_names import split_of
+from protosweep.store import Objective, Run, SearchInfo, SweepRecord, is_complete
 from protosweep.store.driver_log import last_driver
-from protosweep.store.manifest import Objective, SearchInfo
-from protosweep.store.sweep_record import Run, SweepRecord, is_complete
 
 RECENT = 50
 
@@ -70,7 +69,7 @@ def leaderboard(sweep: SweepRecord, runs: list[Run]) -> list[dict[str, Any]]:
         configuration, own = sweep.configurations[key], by_key[key]
         rows.append(
             {
-                "label": f"{configuration.dataset} {configuration.label}".strip(),
+                "label": configuration.name,
                 "phase": configuration.phase,
                 "values": configuration.values,
                 "mean": statistics.fmean(scores[key]),

@@ -13,9 +13,8 @@ from protosweep.statistics.cells import Cell
 from protosweep.statistics.comparison import Rule
 from protosweep.statistics.examples import Spread
 from protosweep.statistics.stopping import next_counts
-from protosweep.store.run_folder import RunFolder
+from protosweep.store import Configuration, Run, RunFolder, SweepRecord
 from protosweep.store.spreads import read_spreads, spreads_file
-from protosweep.store.sweep_record import Configuration, Run, SweepRecord
 from protosweep.system.files import read_arrays
 
 SHOWN_WITHOUT_CONFIRMATION = 10

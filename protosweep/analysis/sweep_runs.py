@@ -12,8 +12,7 @@ from protosweep.analysis.standing import ranked, search_runs_left
 from protosweep.spec.metric_names import Directions, is_test, split_of, without_split
 from protosweep.statistics import stats
 from protosweep.statistics.ranking import pareto_front
-from protosweep.store.manifest import Manifest, SearchInfo
-from protosweep.store.sweep_record import Configuration, Run, SweepRecord, is_complete
+from protosweep.store import Configuration, Manifest, Run, SearchInfo, SweepRecord, is_complete
 
 MAX_HEADLINES = 4
 
@@ -173,6 +172,13 @@ class SweepRuns:
         if self.sweep.spec.metrics or len(self.metrics) <= MAX_HEADLINES:
             return self.metrics
         return sorted(self.metrics, key=lambda name: without_split(name) != without_split(self.metric))[:MAX_HEADLINES]
+
+
+def by_dataset(configurations: Iterable[Configuration]) -> dict[str, list[Configuration]]:
+    groups: dict[str, list[Configuration]] = {}
+    for configuration in configurations:
+        groups.setdefault(configuration.dataset, []).append(configuration)
+    return groups
 
 
 def table_metrics(manifest: Manifest, reported: Iterable[str]) -> list[str]:

@@ -11,36 +11,3 @@ from protosweep.api.steering import diff, logs, rm, show, status, stop
 from protosweep.api.sweeps import demo, describe, init, plan, retry, run, slurm, sweep
 from protosweep.runs.python.calls import examples, out_folder
 from protosweep.trainables.vision.features import image_features, text_features
-
-__all__ = [
-    "SweepResult",
-    "data_check",
-    "data_get",
-    "data_split",
-    "demo",
-    "describe",
-    "diff",
-    "examples",
-    "export",
-    "image_features",
-    "import_bundle",
-    "init",
-    "logs",
-    "out_folder",
-    "plan",
-    "predict",
-    "report",
-    "retry",
-    "rm",
-    "run",
-    "score",
-    "show",
-    "sigma",
-    "slurm",
-    "status",
-    "stop",
-    "sweep",
-    "sync",
-    "text_features",
-    "verify",
-]

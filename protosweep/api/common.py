@@ -10,8 +10,7 @@ from protosweep.analysis.sigma import SigmaTable
 from protosweep.errors import InputError, listing, unknown
 from protosweep.runs.python.imports import refuse_inside_an_import
 from protosweep.spec import load_spec
-from protosweep.store import Store
-from protosweep.store.sweep_record import Run, SweepRecord, sweep_names
+from protosweep.store import Run, Store, SweepRecord, sweep_names
 
 if TYPE_CHECKING:
     from protosweep.reports.results import SweepResults

@@ -12,8 +12,7 @@ from protosweep.api.common import Place, SweepResult, as_path, find_run, listed,
 from protosweep.errors import InputError, WorkError, first_line, listing, unknown
 from protosweep.spec import Examples
 from protosweep.spec.messages import explain
-from protosweep.store import Store
-from protosweep.store.sweep_record import SweepRecord, sweep_names
+from protosweep.store import Store, SweepRecord, sweep_names
 from protosweep.system.files import digest
 
 if TYPE_CHECKING:
@@ -23,14 +22,14 @@ if TYPE_CHECKING:
 
 def report(name: str, *others: str, baseline: str | None = None, home: Place | None = None) -> SweepResult:
     """Write a sweep's report again from the store, or one table and page over several sweeps."""
-    from protosweep.platform.reports import REPORTINGS
+    from protosweep.platform.optuna.importance import REPORTINGS
     from protosweep.reports.joined import joined_files, joined_table
     from protosweep.reports.results import results_of
-    from protosweep.reports.write import Reporter, write_files
+    from protosweep.reports.write import write_files, write_report
 
     store, names = Store(home), list(dict.fromkeys([name, *others]))
     if len(names) == 1 and baseline is None:
-        return result_of(Reporter(REPORTINGS).write(SweepRecord.existing(store, name)))
+        return result_of(write_report(SweepRecord.existing(store, name), REPORTINGS))
     sweeps = [results_of(SweepRecord.existing(store, one), REPORTINGS) for one in names]
     table, joined = joined_table(sweeps, baseline), "+".join(names)
     folder = store.home / "reports" / (joined if len(joined) < 100 else digest(names))
@@ -143,7 +142,7 @@ def predict(
 ) -> list[dict[str, Any]]:
     """The best guesses for files and folders. `run` is a run id or its start, or a sweep's name for its winner."""
     from protosweep.data.pictures import images_under
-    from protosweep.trainables.core.workspace import Workspace
+    from protosweep.trainables.core import Workspace
     from protosweep.trainables.vision.saved import Query
     from protosweep.trainables.vision.saved_model import load_model
 
@@ -160,7 +159,7 @@ def predict(
 def export(name: str, to: Place | None = None, *, force: bool = False, home: Place | None = None) -> Path:
     """Write a sweep's bundle, by default to NAME.zip. Only with `force` does it replace a file that is no bundle."""
     from protosweep.bundle.export import export as write_bundle
-    from protosweep.platform.reports import REPORTINGS
+    from protosweep.platform.optuna.importance import REPORTINGS
 
     return write_bundle(SweepRecord.existing(Store(home), name), as_path(to or f"{name}.zip"), force, REPORTINGS)
 

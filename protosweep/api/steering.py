@@ -8,8 +8,7 @@ from typing import Any
 from protosweep.analysis import lookup, standing
 from protosweep.api.common import Place, find_run, listed
 from protosweep.errors import WorkError, first_line
-from protosweep.store import Store
-from protosweep.store.sweep_record import SweepRecord, sweep_names
+from protosweep.store import Store, SweepRecord, sweep_names
 from protosweep.sweeps import housekeeping
 
 

@@ -11,8 +11,7 @@ from protosweep.api.common import Place, SpecSource, SweepResult, as_path, plann
 from protosweep.errors import InputError, listing, unknown
 from protosweep.platform.slurm import allocation
 from protosweep.spec import load_spec
-from protosweep.store import Record, Store
-from protosweep.store.sweep_record import SweepRecord, sweep_names
+from protosweep.store import Record, Store, SweepRecord, sweep_names
 from protosweep.system import slurm_jobs
 from protosweep.system.progress import say
 

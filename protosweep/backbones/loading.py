@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from protosweep.backbones.source import Source
 from protosweep.errors import InputError, first_line
+from protosweep.system.environment import no_garbage_collection
 
 if TYPE_CHECKING:
     from protosweep.backbones.base import Backbone
@@ -18,7 +19,7 @@ def load(source: Source, device: str = "cpu", half: bool = False, fingerprint: s
     from protosweep.backbones.proof import prove_reads_text
 
     try:
-        with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
+        with no_garbage_collection(), torch.inference_mode(False), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             backbone = _build(source).frozen()
             prove_reads_text(backbone)

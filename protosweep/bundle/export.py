@@ -24,8 +24,7 @@ from protosweep.reports.results import results_of
 from protosweep.reports.write import report_files
 from protosweep.runs.sandbox.snapshot import stored_snapshot
 from protosweep.spec.nesting import ABSENT, value_at
-from protosweep.store import Record
-from protosweep.store.sweep_record import Run, SweepRecord
+from protosweep.store import Record, Run, SweepRecord
 from protosweep.store.upgrade import FORMAT
 from protosweep.system.environment import versions
 from protosweep.system.files import file_digest, replacing

@@ -13,11 +13,9 @@ from protosweep.bundle.examples import spreads_name
 from protosweep.bundle.opening import opened
 from protosweep.errors import InputError
 from protosweep.search_spaces import studies
-from protosweep.store import Record, Store, upgrade
-from protosweep.store.manifest import Manifest
+from protosweep.store import Configuration, Manifest, Record, Store, SweepRecord, upgrade
 from protosweep.store.records import unsealed
 from protosweep.store.spreads import read_spreads, spreads_file, write_spreads
-from protosweep.store.sweep_record import Configuration, SweepRecord
 from protosweep.system.files import digest, typed
 from protosweep.trainables.core.registry import BUILT_IN_REPORTS
 

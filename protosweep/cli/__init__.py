@@ -1,5 +1,7 @@
 """The command line. Exit status 0 is success, 1 is work that failed, and 2 is bad input."""
 
+import atexit
+import gc
 import io
 import os
 import shlex
@@ -20,8 +22,11 @@ app.add_typer(data.app, name="data")
 
 
 @app.callback()
-def root(home: Home = None) -> None:
+def root(context: typer.Context, home: Home = None) -> None:
     """Hyperparameter search and seed-checked results for language-guided vision research."""
+    if context.invoked_subcommand not in ("run", "verify"):  # the others import much, and train nothing themselves
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     if home:
         os.environ["PROTOSWEEP_HOME"] = str(home.expanduser().resolve())
 

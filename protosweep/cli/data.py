@@ -1,7 +1,7 @@
 """The `data` commands."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -63,20 +63,11 @@ def split(
     home: Home = None,
 ) -> None:
     """Make a seeded split of pairs or classes, as a `set` column in labels.csv."""
-    _print(
-        *api.data_split(
-            root,
-            seed=seed,
-            group=group,
-            unseen=unseen,
-            held_out=held_out,
-            out=out,
-            force=force,
-            class_level=class_level,
-            home=home,
-        ),
-        form,
+    shares: dict[str, Any] = {"unseen": unseen, "held_out": held_out}
+    made = api.data_split(
+        root, seed=seed, group=group, out=out, force=force, class_level=class_level, home=home, **shares
     )
+    _print(*made, form)
 
 
 @app.command()

@@ -173,11 +173,7 @@ def verify(
         rows = [
             [name, f"{then:.6g}", "–" if now is None else f"{now:.6g}"] for name, (then, now) in found.metrics.items()
         ]
-        show(
-            [
-                Grid(f"Run {found.run}: {found.verdict}", ["metric", "bundle", "now"], rows),
-                *(f"Changed: {one}" for one in found.changed),
-            ]
-        )
+        changes = [f"Changed: {one}" for one in found.changed]
+        show([Grid(f"Run {found.run}: {found.verdict}", ["metric", "bundle", "now"], rows), *changes])
     if found.verdict == "different":
         raise typer.Exit(1)

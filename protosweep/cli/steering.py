@@ -23,9 +23,9 @@ WATCH_EVERY_SECONDS = 2
 CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
-def _text(value: Any) -> str:
+def _text(value: Any, digits: int = 6) -> str:
     if isinstance(value, float):
-        return f"{value:.6g}"
+        return f"{value:.{digits}g}"
     return "–" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
@@ -47,18 +47,10 @@ def _one_sweeps_grids(sweep: dict[str, Any], runs: list[dict[str, Any]]) -> Iter
     board = sweep["leaderboard"]
     leaders = [row for place, row in enumerate(board) if place < SHOWN_LEADERS or row["phase"] != "search"]
     if leaders:
-        rows = [
-            [
-                row["label"],
-                row["phase"],
-                "–" if row["estimate"] is None else f"{row['estimate']:.4g}",
-                f"{row['mean']:.4g}",
-                "–" if row["sd"] is None else f"{row['sd']:.2g}",
-                row["seeds"],
-                row["run"][:10],
-            ]
-            for row in leaders
-        ]
+        rows = []
+        for row in leaders:
+            figures = [_text(row["estimate"], 4), _text(row["mean"], 4), _text(row["sd"], 2)]
+            rows.append([row["label"], row["phase"], *figures, row["seeds"], row["run"][:10]])
         header = ["configuration", "phase", "estimate", "mean", "sd", "seeds", "a run"]
         yield Grid(f"Leaderboard: {sweep['metric']}", header, rows)
     shown = sorted(runs, key=lambda run: (run["state"] not in ("failed", "running"), run["phase"]))[:SHOWN_RUNS]

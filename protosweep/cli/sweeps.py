@@ -1,7 +1,5 @@
 """Commands that start work."""
 
-import atexit
-import gc
 import itertools
 import shlex
 import sys
@@ -26,12 +24,6 @@ def print_result(result: api.SweepResult) -> None:
 
     print(render(result.table))
     print(f"\nReport: {result.report}")
-
-
-def _as_a_driver() -> None:
-    """It imports millions of objects and trains nothing, so collecting garbage less often saves it seconds."""
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
 
 
 def _finish(result: api.SweepResult) -> None:
@@ -78,7 +70,6 @@ def demo(
     home: Home = None,
 ) -> None:
     """Run the whole job on a small drawn data set, with no GPU or key."""
-    _as_a_driver()
     _finish(api.demo(*overrides or (), home=home, restart=restart, recipe=recipe))
 
 
@@ -97,7 +88,6 @@ def sweep(
     overrides = list(overrides or ())
     if budget:
         overrides.append(f"budget={budget}")
-    _as_a_driver()
     _finish(api.sweep(spec, *overrides, home=home, restart=restart, keep_runs=keep_runs))
 
 
@@ -126,7 +116,6 @@ def retry(
     home: Home = None,
 ) -> None:
     """Run a sweep's failed runs again, and nothing else."""
-    _as_a_driver()
     _finish(api.retry(name, *runs or (), home=home))
 
 

@@ -10,8 +10,7 @@ import typer
 from protosweep import api
 from protosweep.cli.options import Format, Home, print_json, show
 from protosweep.reports.document import Grid
-from protosweep.store import Store
-from protosweep.store.sweep_record import SweepRecord, sweep_names
+from protosweep.store import Store, SweepRecord, sweep_names
 from protosweep.system.progress import say, size
 
 MAX_LINKS = 10
@@ -62,15 +61,8 @@ def show_home(form: Format = "text", home: Home = None) -> None:
         [name, size(count), "yes" if name.startswith(("cache/", "private")) else ""]
         for name, count in found["bytes"].items()
     ]
-    show(
-        [
-            Grid(
-                f"{found['home']}: {len(found['sweeps'])} sweeps, {found['runs']} runs",
-                ["part", "size", "freed by clean"],
-                rows,
-            )
-        ]
-    )
+    title = f"{found['home']}: {len(found['sweeps'])} sweeps, {found['runs']} runs"
+    show([Grid(title, ["part", "size", "freed by clean"], rows)])
 
 
 @app.command()
@@ -101,15 +93,8 @@ def doctor(form: Format = "text", home: Home = None) -> None:
         print_json(found)
         return
     rows = [*map(list, found.pop("versions").items()), ["cores", str(found.pop("cores"))]]
-    show(
-        [
-            Grid(
-                "",
-                ["", ""],
-                rows + [[name.replace("_", " "), "; ".join(values) or "none"] for name, values in found.items()],
-            )
-        ]
-    )
+    rows += [[name.replace("_", " "), "; ".join(values) or "none"] for name, values in found.items()]
+    show([Grid("", ["", ""], rows)])
 
 
 @app.command()

@@ -21,7 +21,7 @@ from protosweep.spec.metric_names import (
     words_of,
 )
 from protosweep.spec.sources import Source
-from protosweep.store.run_folder import RunFolder
+from protosweep.store import RunFolder
 from protosweep.store.sealed_text import NUMBER, TOKEN, split_named
 from protosweep.system.lines import lines_of
 

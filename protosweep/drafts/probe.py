@@ -17,8 +17,7 @@ from protosweep.runs.readers.result_files import json_documents
 from protosweep.spec import Spec
 from protosweep.spec.nesting import leaves
 from protosweep.spec.yaml_reader import MAX_BYTES, parse_yaml
-from protosweep.store import Store
-from protosweep.store.run_folder import RunFolder
+from protosweep.store import RunFolder, Store
 from protosweep.sweeps.plan import Plan
 from protosweep.system.files import read_user_text
 from protosweep.system.progress import duration

@@ -71,14 +71,8 @@ def seed_dots(axes: Axes, rows: Sequence[Row]) -> None:
     for place, row in enumerate(rows):
         values = list(row.cell.values.values())
         spread = np.linspace(-0.14, 0.14, len(values)) if len(values) > 1 else 0
-        axes.scatter(
-            values,
-            place + np.zeros(len(values)) + spread,
-            s=16,
-            color=COLOURS[-1 if row.is_baseline else 0],
-            alpha=0.7,
-            lw=0,
-        )
+        colour = COLOURS[-1 if row.is_baseline else 0]
+        axes.scatter(values, place + np.zeros(len(values)) + spread, s=16, color=colour, alpha=0.7, lw=0)
         if row.summary:
             axes.plot(row.summary.interval or (), [place + 0.3] * len(row.summary.interval or ()), color="black", lw=1)
             axes.plot(row.summary.mean, place + 0.3, "D", color="black", ms=3.5)
@@ -99,14 +93,8 @@ def sensitivity(axes: Axes, key: str, metric: str, points: Sequence[tuple[Any, S
     means, spreads = (np.array([measure(by_place[place]) for place in places]) for measure in (np.mean, _sd))
     axes.fill_between(places, means - spreads, means + spreads, alpha=0.2, lw=0)
     axes.plot(places, means, marker="o" if len(places) < 40 else "", ms=3)
-    axes.plot(
-        [p for p in places for _ in by_place[p]],
-        [v for p in places for v in by_place[p]],
-        ".",
-        color=COLOURS[-1],
-        ms=2.5,
-        alpha=0.6,
-    )
+    dots = np.array([(place, value) for place in places for value in by_place[place]])
+    axes.plot(*dots.T, ".", color=COLOURS[-1], ms=2.5, alpha=0.6)
     if labels:
         axes.set_xticks(range(len(labels)), [_short(label) for label in labels])
     axes.set(xlabel=key, ylabel=metric)

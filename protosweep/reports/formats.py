@@ -55,15 +55,11 @@ def block_title(row: Row) -> str:
 def grids(table: SigmaTable, brief: bool = False) -> list[Grid]:
     texts = {id(row): _texts(row, table) for row in table.rows}
     columns = [column for column in max(texts.values(), key=len, default={}) if not (brief and column in ONLY_IN_FULL)]
-    return [
-        Grid(
-            block_title(rows[0]),
-            columns,
-            [[texts[id(row)].get(column, "") for column in columns] for row in rows],
-            {(index, 2) for index, row in enumerate(rows) if row.bold},
-        )
-        for rows in table.blocks().values()
-    ]
+    found = []
+    for rows in table.blocks().values():
+        cells = [[texts[id(row)].get(column, "") for column in columns] for row in rows]
+        found.append(Grid(block_title(rows[0]), columns, cells, {(at, 2) for at, row in enumerate(rows) if row.bold}))
+    return found
 
 
 def _kind_of(test: Test) -> str:

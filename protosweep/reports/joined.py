@@ -16,7 +16,7 @@ from protosweep.spec.metric_names import Directions
 from protosweep.spec.models import DATA_KEY
 from protosweep.statistics.cells import Cell
 from protosweep.statistics.comparison import Rule
-from protosweep.store.sweep_record import Configuration
+from protosweep.store import Configuration
 
 
 def _dataset(configuration: Configuration) -> str:

@@ -13,8 +13,7 @@ from protosweep.reports.state import runs_left
 from protosweep.search_spaces import space
 from protosweep.search_spaces.space import Domain, Range
 from protosweep.spec.metric_names import split_of
-from protosweep.store.manifest import SearchInfo
-from protosweep.store.sweep_record import Configuration, Run
+from protosweep.store import Configuration, Run, SearchInfo
 from protosweep.system.progress import duration
 
 MAX_BUDGETS_LISTED = 4

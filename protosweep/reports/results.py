@@ -9,7 +9,7 @@ from protosweep.errors import InputError, listing
 from protosweep.reports import notes, state
 from protosweep.reports.reporting import Reporting
 from protosweep.runs.loading import reporting_named
-from protosweep.store.sweep_record import SweepRecord
+from protosweep.store import SweepRecord
 from protosweep.system.progress import say
 from protosweep.trainables.core.registry import COMMON_REPORTS
 

@@ -1,7 +1,6 @@
 """What the search found, how much each setting matters, and what it cost."""
 
 import functools
-import itertools
 import math
 import statistics
 from collections.abc import Iterable, Iterator
@@ -9,14 +8,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from protosweep.analysis.numbers import mean_and_sd, number, settings_text
+from protosweep.analysis.sweep_runs import by_dataset
 from protosweep.reports import figures
 from protosweep.reports.document import Figure, Grid, Part
 from protosweep.reports.results import SweepResults
 from protosweep.search_spaces.space import Range, choices
 from protosweep.statistics import stats
 from protosweep.statistics.seed_offsets import seed_free_means
-from protosweep.store.manifest import SearchInfo
-from protosweep.store.sweep_record import Configuration
+from protosweep.store import Configuration, SearchInfo
 from protosweep.system.progress import duration, size
 
 LISTED = 20
@@ -166,17 +165,11 @@ def _best_so_far(results: SweepResults, tried: list[Configuration], in_order: li
 def arm_curves(results: SweepResults) -> Iterator[Part]:
     """A comparison whose arms differ in one setting is a sensitivity curve."""
     complete = [one for one in results.complete(results.sweep.phase("compare")) if not one.search]
-    for index, (dataset, group) in enumerate(
-        itertools.groupby(complete, key=lambda configuration: configuration.dataset)
-    ):
-        configurations = [configuration for configuration in group if len(configuration.values) == 1]
+    for index, (dataset, group) in enumerate(by_dataset(complete).items()):
+        configurations = [one for one in group if len(one.values) == 1]
         for key in dict.fromkeys(key for configuration in configurations for key in configuration.values):
             metric = results.metrics[0]
-            points = [
-                (configuration.values[key], results.values(configuration, metric))
-                for configuration in configurations
-                if key in configuration.values
-            ]
+            points = [(one.values[key], results.values(one, metric)) for one in configurations if key in one.values]
             if len(points) > 2 and all(seeds and not isinstance(value, list) for value, seeds in points):
                 paint = functools.partial(figures.sensitivity, key=key, metric=metric, points=points)
                 caption = f"{dataset} {metric} by {key}: the mean, ± one sd, and every seed.".strip()
@@ -190,27 +183,14 @@ def _epoch_time(seconds: float) -> str:
 
 def cost_parts(results: SweepResults) -> Iterator[Part]:
     rows = []
-    groups = [("the search", results.searched)] + [
-        (configuration.name, [configuration]) for configuration in results.final
-    ]
-    for label, configurations in groups:
-        records = [run.record for configuration in configurations for run in results.runs(configuration) if run.record]
+    for label, group in [("the search", results.searched), *((one.name, [one]) for one in results.final)]:
+        records = [run.record for configuration in group for run in results.runs(configuration) if run.record]
         if records:
             seconds, epochs = sum(one.seconds for one in records), sum(len(one.history) for one in records)
             peak = max(one.peak_gpu_bytes for one in records)
             devices = ", ".join(sorted({one.environment["device"] for one in records if one.environment}))
-            per_epoch = _epoch_time(seconds / epochs) if epochs else "–"
-            rows.append(
-                [
-                    label,
-                    str(len(configurations)),
-                    str(len(records)),
-                    duration(seconds),
-                    per_epoch,
-                    size(peak) if peak else "–",
-                    devices,
-                ]
-            )
+            times = [duration(seconds), _epoch_time(seconds / epochs) if epochs else "–"]
+            rows.append([label, str(len(group)), str(len(records)), *times, size(peak) if peak else "–", devices])
     if rows:
         yield Grid("", ["arm", "configurations", "runs", "run time", "an epoch", "peak GPU memory", "device"], rows)
         yield "Times include evaluation and checkpoints, and are those of the first sweep that needed each run."

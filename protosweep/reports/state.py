@@ -9,7 +9,7 @@ from protosweep.analysis.standing import runs_to_start
 from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.errors import counted, listing
 from protosweep.reports.document import Grid
-from protosweep.store.sweep_record import Run
+from protosweep.store import Run
 
 MAX_ERRORS, MAX_ERROR_LENGTH = 10, 300
 

@@ -3,7 +3,6 @@
 import functools
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
@@ -15,7 +14,7 @@ from protosweep.reports.document import PRIVATE, Grid, Listing, Part, Section
 from protosweep.reports.page import Files, Report
 from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults, results_of
-from protosweep.store.sweep_record import SweepRecord
+from protosweep.store import SweepRecord
 from protosweep.system.files import replacing
 
 MAX_DOT_PLOTS = 16
@@ -81,39 +80,14 @@ def _runs_csv(results: SweepResults) -> str:
     runs = results.all_runs
     settings = list(dict.fromkeys(key for run in runs for key in run.configuration.settings))
     metrics = sorted({name for run in runs for name in run.metrics})
-    header = [
-        "run_id",
-        "phase",
-        "dataset",
-        "arm",
-        "method",
-        "seed",
-        "state",
-        "seconds",
-        *(f"params.{key}" for key in settings),
-        *metrics,
-    ]
-    rows: list[list[object]] = [list(header)]
+    header = ["run_id", "phase", "dataset", "arm", "method", "seed", "state", "seconds"]
+    rows: list[list[object]] = [[*header, *(f"params.{key}" for key in settings), *metrics]]
     for run in runs:
-        configuration, seconds = run.configuration, run.record and round(run.record.seconds, 3)
-        params = [
-            json.dumps(value) if isinstance(value, list | dict) else value
-            for value in map(configuration.settings.get, settings)
-        ]
-        rows.append(
-            [
-                run.id,
-                configuration.phase,
-                configuration.dataset,
-                configuration.label,
-                configuration.method,
-                run.seed,
-                run.state,
-                seconds,
-                *params,
-                *map(run.metrics.get, metrics),
-            ]
-        )
+        own, seconds = run.configuration, run.record and round(run.record.seconds, 3)
+        about = [run.id, own.phase, own.dataset, own.label, own.method, run.seed, run.state, seconds]
+        values = map(own.settings.get, settings)
+        params = [json.dumps(value) if isinstance(value, list | dict) else value for value in values]
+        rows.append([*about, *params, *map(run.metrics.get, metrics)])
     return document.csv_text(rows)
 
 
@@ -138,18 +112,14 @@ def write_files(folder: Path, files: Files) -> None:
         stale.unlink(missing_ok=True)
 
 
-@dataclass(frozen=True)
-class Reporter:
-    """Writes a sweep's report into its folder. `reportings` are added to those of its methods."""
+def write_report(sweep: SweepRecord, reportings: Sequence[Reporting]) -> SweepResults:
+    """`reportings` are added to those of its methods."""
+    results = results_of(sweep, reportings)
+    write_files(sweep.folder / "report", report_files(results))
+    return results
 
-    reportings: Sequence[Reporting] = ()
 
-    def write(self, sweep: SweepRecord) -> SweepResults:
-        results = results_of(sweep, self.reportings)
-        write_files(sweep.folder / "report", report_files(results))
-        return results
-
-    def write_brief(self, sweep: SweepRecord) -> None:
-        """The tables alone, for when there may be no time to draw."""
-        results = results_of(sweep)
-        write_files(sweep.folder / "report", _files(results, [Section(TABLE_SECTION, [*formats.grids(results.table)])]))
+def write_brief_report(sweep: SweepRecord) -> None:
+    """The tables alone, for when there may be no time to draw."""
+    results = results_of(sweep)
+    write_files(sweep.folder / "report", _files(results, [Section(TABLE_SECTION, [*formats.grids(results.table)])]))

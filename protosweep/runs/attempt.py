@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from protosweep.runs.job import Job
 from protosweep.spec.metric_names import is_test
 from protosweep.store import Record
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Workspace
 
 SAVE_EVERY_SECONDS = 2.0
 

@@ -15,7 +15,7 @@ from protosweep.runs.surroundings import output_to
 from protosweep.system.environment import python_path
 from protosweep.system.progress import duration
 from protosweep.system.secrets import hide_in_text
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Workspace
 
 STOPPED = 213  # an exit status that no method is likely to choose
 TAIL_BYTES = 3000

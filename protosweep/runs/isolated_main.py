@@ -11,7 +11,7 @@ from protosweep.runs.isolated import STOPPED
 from protosweep.runs.job import Job
 from protosweep.runs.signals import stop_on_signals
 from protosweep.store import Store
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Workspace
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ from protosweep.spec import Spec
 from protosweep.spec.sections import OwnCode
 from protosweep.store import Store
 from protosweep.system.files import digest, files_under
-from protosweep.trainables.core.places import Places
+from protosweep.trainables.core import Places
 from protosweep.trainables.core.registry import built_in_class, imported, settings_for
 
 
@@ -50,10 +50,10 @@ class Snapshots:
         folders = [folder.resolve() for folder in self.spec.folders]
         if code.command:
             folder, *others = script_folders(code.command, folders)
-            return Project.around(folder, folder, others, code, self.spec.file)
+            return Project.around(folder, folder, others, code, self.spec.origin.file)
         root = imports.source_root(imports.module_of(name), folders)
         return Project.around(
-            folders[-1] if imports.is_installed(root) else root, folders[-1], [], code, self.spec.file
+            folders[-1] if imports.is_installed(root) else root, folders[-1], [], code, self.spec.origin.file
         )
 
 

@@ -17,9 +17,8 @@ from protosweep.spec.messages import explain
 from protosweep.spec.models import DATA_KEY
 from protosweep.store import Record, Store
 from protosweep.system.files import digest
-from protosweep.trainables.core.inputs import Inputs
+from protosweep.trainables.core import Inputs, Workspace
 from protosweep.trainables.core.settings import COST, FreeSettings, Settings
-from protosweep.trainables.core.workspace import Workspace
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,11 @@ from protosweep.runs.job import Job
 from protosweep.runs.loading import method_of
 from protosweep.runs.python.checkpoint import Checkpoint
 from protosweep.runs.sandbox.resuming import noting_a_start_over
-from protosweep.store.records import Record
+from protosweep.store import Record
 from protosweep.store.sealed_text import masked
-from protosweep.system.environment import environment, usable_cores
+from protosweep.system.environment import environment, no_garbage_collection, usable_cores
 from protosweep.system.secrets import hide_in_text
-from protosweep.trainables.core.inputs import Inputs
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Inputs, Workspace
 
 
 def warm(inputs: Inputs, seed: int, test: bool) -> None:
@@ -97,10 +96,12 @@ def _proceed(attempt: Attempt) -> Iterator[None]:
         if not job.is_built_in:
             folder.out.mkdir(exist_ok=True)
             exits.enter_context(noting_a_start_over(attempt))
-        method = method_of(job, workspace.store)
-        settings = method.settings(job.params)
-        inputs = method.inputs(settings, workspace)
-        if method.run_key(settings, job.seed, inputs.fingerprints(job.seed)) != (job.key or job.id):
+        with no_garbage_collection():
+            method = method_of(job, workspace.store)
+            settings = method.settings(job.params)
+            inputs = method.inputs(settings, workspace)
+            key = method.run_key(settings, job.seed, inputs.fingerprints(job.seed))
+        if key != (job.key or job.id):
             raise RunError("the data, the text or what the method depends on is not what the sweep started with")
         attempt.record.marks = inputs.caveats()
         yield from method.run(attempt, settings)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Workspace
 
 _handled: list[int] = []
 

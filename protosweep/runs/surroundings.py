@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from protosweep.runs.sandbox.hooks.library_hooks import AfterImport
-from protosweep.store.run_folder import RunFolder
+from protosweep.store import RunFolder
+from protosweep.system.background import repeating
 from protosweep.system.environment import outer_values
 from protosweep.system.files import sqlite_uri
 
@@ -63,25 +64,20 @@ def output_to(log: Path, echo: bool) -> Iterator[None]:
 @contextmanager
 def _echoed(log: Path) -> Iterator[None]:
     """Show on standard error whatever is added to the log."""
-    ended, decoder = threading.Event(), codecs.getincrementaldecoder("utf-8")("replace")
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
     with log.open("rb") as file, open(os.dup(2), "w", encoding="utf-8") as terminal:
         file.seek(0, os.SEEK_END)
         shown = terminal if sys.stderr is sys.__stderr__ else _other_stream(terminal)
 
-        def follow() -> None:
-            last = False
-            while not last:
-                last = ended.wait(0.05)
-                with suppress(OSError):
-                    print(decoder.decode(file.read()), end="", file=shown, flush=True)
+        def show_more() -> None:
+            print(decoder.decode(file.read()), end="", file=shown, flush=True)
 
-        thread = threading.Thread(target=follow, daemon=True)
-        thread.start()
         try:
-            yield
+            with repeating(show_more, 0.05):
+                yield
         finally:
-            ended.set()
-            thread.join()
+            with suppress(OSError):
+                show_more()
 
 
 def _other_stream(terminal: Any) -> Any:

@@ -13,6 +13,7 @@ from protosweep.statistics.ranking import pareto_front
 
 AT_RANDOM, PARENTS, CHILDREN = 512, 8, 24  # candidates
 STEPS = (0.3, 0.15, 0.05, 0.02)  # how far a child lies from its parent in each round, as a share of an axis
+DARING = 2  # times the model's sd. With its own, the search stays too long on the first hill that it finds
 MAX_BOXES = 500
 FAR = 1e3  # infinity, on the scale of normal scores
 
@@ -33,7 +34,8 @@ def promising(
     boxes = open_boxes(reached, reached.min(0))
 
     def worth(positions: np.ndarray) -> np.ndarray:
-        return expected_improvement([predict(positions) for predict in predictors], boxes)
+        predictions = [predict(positions) for predict in predictors]
+        return expected_improvement([(means, DARING * sds) for means, sds in predictions], boxes)
 
     tried = np.vstack([models[0].positions, *under_way])
     places = coordinates.snapped(generator.random((AT_RANDOM, tried.shape[1])) * coordinates.lengths())

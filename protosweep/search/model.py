@@ -161,7 +161,7 @@ class SeedModel:
         smooth, _, _, seeds_own, _, *steepness = np.exp(logs)
         alike, slope = _matern(self._squared_gaps @ steepness)
         parts = self._pairs.parts(logs, alike)
-        whitening = _inverse_root(sum(parts) + SHARED)
+        whitening = _inverse_root(sum(parts, np.array(SHARED)))
         inverse = whitening.T @ whitening
         weighted, from_prior = inverse @ self.scores, (logs - self.prior_means) / self.prior_sds
         value = (self.scores @ weighted + from_prior @ from_prior) / 2 - np.log(np.diag(whitening)).sum()

@@ -28,8 +28,8 @@ from protosweep.store import Store
 from protosweep.sweeps.plan import Plan
 from protosweep.system.devices import cap_gpu_memory, gpu_problem, missing_for_compile
 from protosweep.system.environment import usable_cores
+from protosweep.trainables.core import Workspace
 from protosweep.trainables.core.registry import built_in_names
-from protosweep.trainables.core.workspace import Workspace
 from protosweep.trainables.vision.saved import Query
 from protosweep.trainables.vision.saved_model import load_model
 

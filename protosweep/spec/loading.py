@@ -12,7 +12,7 @@ from protosweep.search_spaces import FOLDER, quiet_studies, quiet_variant, studi
 from protosweep.spec.default_spaces import Kept, expand_default_spaces, share_out_the_space
 from protosweep.spec.messages import explain
 from protosweep.spec.method_names import named_methods
-from protosweep.spec.models import Spec, with_groups_in_params
+from protosweep.spec.models import Origin, Spec, with_groups_in_params
 from protosweep.spec.nesting import leaves, with_values, without
 from protosweep.spec.overrides import apply_override, doubtful_settings
 from protosweep.spec.spaces import flattened
@@ -59,10 +59,8 @@ def load_spec(
         spec = Spec.model_validate(content)
     except ValidationError as error:
         raise InputError(explain(error, Spec)) from None
-    spec._folders, spec._typed = [folder for folder in code_folders if folder not in folders] + folders, typed
-    spec._doubtful, spec.kept = doubtful, kept
-    if not isinstance(source, Mapping):
-        spec._file = Path(source).expanduser().resolve()
+    spec._folders, spec.kept = [folder for folder in code_folders if folder not in folders] + folders, kept
+    spec._origin = Origin(None if isinstance(source, Mapping) else Path(source).expanduser().resolve(), typed, doubtful)
     return spec
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,6 +26,19 @@ from protosweep.system.files import FOLDER_NAME
 DEFAULT_TRIALS = 20
 # The one key of `params` that means the same to every method: what it runs on.
 DATA_KEY = "data"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A spec's `file`, and the settings that overrides gave.
+
+    They are `typed` as on the command line, where a path starts from the working folder. The `doubtful` ones are named
+    like a key of the spec, and each has that key's override.
+    """
+
+    file: Path | None = None
+    typed: dict[str, str] = field(default_factory=dict)
+    doubtful: dict[str, str] = field(default_factory=dict)
 
 
 class Spec(OwnCode):
@@ -59,9 +73,7 @@ class Spec(OwnCode):
     )
 
     _folders: list[Path] = PrivateAttr(default_factory=lambda: [Path.cwd()])
-    _file: Path | None = PrivateAttr(None)
-    _typed: dict[str, str] = PrivateAttr(default_factory=dict)
-    _doubtful: dict[str, str] = PrivateAttr(default_factory=dict)
+    _origin: Origin = PrivateAttr(Origin())
     _never_active: list[str] = PrivateAttr(default_factory=list)
     _kept: Kept = PrivateAttr(Kept())
 
@@ -84,18 +96,8 @@ class Spec(OwnCode):
         return self._folders
 
     @property
-    def file(self) -> Path | None:
-        return self._file
-
-    @property
-    def typed(self) -> dict[str, str]:
-        """The settings that overrides gave, as they were typed. A path there starts from the working folder."""
-        return self._typed
-
-    @property
-    def doubtful(self) -> dict[str, str]:
-        """The settings that overrides added under the name of a key of the spec, each with that key's override."""
-        return self._doubtful
+    def origin(self) -> Origin:
+        return self._origin
 
     @property
     def tested(self) -> Tested | None:

@@ -1,15 +1,15 @@
 """A sweep's last driver: where it ran, for how long, and how it ended."""
 
 import socket
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from protosweep.errors import Interrupted, first_line
 from protosweep.system import slurm_jobs
+from protosweep.system.background import repeating
 from protosweep.system.files import read_json, typed, write_json
 from protosweep.system.secrets import hide_in_text
 
@@ -53,22 +53,15 @@ def logged_driver(folder: Path, clock_start: float) -> Iterator[Driver]:
     The time spent counts from `clock_start`, on the monotonic clock. It is saved as it goes, as a job may be killed.
     """
     driver = Driver(socket.gethostname(), time.time(), job=slurm_jobs.own_job(), requeues=slurm_jobs.requeues())
-    over = threading.Event()
 
     def save() -> None:
         driver.spent, driver.saved = time.monotonic() - clock_start, time.time()
         write_json(folder / "driver.json", asdict(driver))
 
-    def keep_saving() -> None:
-        while driver.job and not over.wait(SAVE_EVERY_SECONDS):
-            with suppress(OSError):
-                save()
-
     save()
-    saving = threading.Thread(target=keep_saving, daemon=True)
-    saving.start()
     try:
-        yield driver
+        with repeating(save, SAVE_EVERY_SECONDS) if driver.job else nullcontext():
+            yield driver
     except (Interrupted, KeyboardInterrupt):
         driver.how = "was stopped on request"
         raise
@@ -76,8 +69,6 @@ def logged_driver(folder: Path, clock_start: float) -> Iterator[Driver]:
         driver.how = f"ended with an error: {hide_in_text(first_line(error))}"
         raise
     finally:
-        over.set()
-        saving.join()
         driver.ended = time.time()
         with suppress(OSError):
             save()

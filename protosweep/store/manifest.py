@@ -9,8 +9,7 @@ from pydantic_core import to_jsonable_python
 from protosweep.search_spaces.space import Domain, size
 from protosweep.spec import Spec
 from protosweep.spec.default_spaces import Kept
-from protosweep.spec.metric_names import HIGHER, LOWER
-from protosweep.spec.spaces import read_domain
+from protosweep.spec.metric_names import HIGHER
 from protosweep.store.upgrade import FORMAT
 from protosweep.system.files import typed
 
@@ -98,49 +97,11 @@ class Manifest:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Manifest":
-        spec = Spec.model_validate(content["spec"])
-        spec.never_active.extend(content["never_active"])
-        spec.kept = typed(Kept, content["kept"])
-        searches = [] if spec.compare else [SearchInfo("", "", "", spec.space, content["trials"], spec.repeats[0])]
-        for fields in content["tuned"]:
-            space = {key: read_domain(key, domain) for key, domain in fields["space"].items()}
-            searches.append(SearchInfo(**fields | {"space": space}))
-        return cls(
-            spec=spec,
-            identity=content["identity"],
-            folders=[Path(folder) for folder in content["folders"]],
-            objective=Objective(content["metric"], LOWER if content["mode"] == "min" else HIGHER),
-            searches=searches,
-            headline=content["headline"],
-            banks=content["banks"],
-            reports=content["reports"],
-            tested_seeds=content["tested_seeds"],
-            sequential=content["sequential"],
-            snapshots=content["snapshots"],
-            slurm_job=content["slurm_job"],
-            edits=typed(list[Edit], content["edits"]),
-            is_imported=content["is_imported"],
-        )
+        manifest = typed(cls, content)
+        manifest.spec.never_active.extend(content["never_active"])
+        manifest.spec.kept = typed(Kept, content["kept"])
+        return manifest
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "format": FORMAT,
-            "spec": self.spec.as_written(),
-            "identity": self.identity,
-            "folders": [str(folder) for folder in self.folders],
-            "metric": self.objective.metric,
-            "mode": self.objective.mode,
-            "trials": next((search.trials for search in self.searches if not search.tag), 1),
-            "tuned": [to_jsonable_python(search) for search in self.searches if search.tag],
-            "sequential": self.sequential,
-            "headline": self.headline,
-            "banks": self.banks,
-            "reports": self.reports,
-            "tested_seeds": self.tested_seeds,
-            "never_active": self.spec.never_active,
-            "snapshots": self.snapshots,
-            "slurm_job": self.slurm_job,
-            "edits": to_jsonable_python(self.edits),
-            "is_imported": self.is_imported,
-            "kept": to_jsonable_python(self.spec.kept),
-        }
+        spec = {"spec": self.spec.as_written(), "never_active": self.spec.never_active, "kept": self.spec.kept}
+        return to_jsonable_python({"format": FORMAT} | vars(self) | spec)

@@ -7,75 +7,41 @@ ABOVE = "_above"  # in a run's files, it stands for `..`
 
 
 @dataclass(frozen=True)
+class _File:
+    """An attribute that gives the path of this name in a run's folder."""
+
+    name: str
+
+    def __get__(self, folder: "RunFolder", _owner: type) -> Path:
+        return folder.path / self.name
+
+
+@dataclass(frozen=True)
 class RunFolder:
     """One run's folder, in a home or in a logged model. Nothing else knows the names of the files in it."""
 
     path: Path
 
-    @property
-    def record(self) -> Path:
-        return self.path / "record.json"
-
-    @property
-    def record_copy(self) -> Path:
-        """A finished run may have cost days, so one damaged file must not lose it."""
-        return self.path / "record.copy.json"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "output.log"
-
-    @property
-    def out(self) -> Path:
-        """The folder that a method is given to write to."""
-        return self.path / "out"
-
-    @property
-    def work(self) -> Path:
-        """What the run wrote at relative paths."""
-        return self.path / "work"
-
-    @property
-    def view(self) -> Path:
-        """Where a script works while it runs."""
-        return self.path / ".view"
-
-    @property
-    def journal(self) -> Path:
-        """What it has read so far. Once it has finished, its record says that."""
-        return self.path / ".journal"
-
-    @property
-    def own_mlflow(self) -> Path:
-        """What the method logged to MLflow by itself."""
-        return self.path / "mlflow.db"
-
-    @property
-    def metric_lines(self) -> Path:
-        return self.path / "metrics.jsonl"
-
-    @property
-    def handed_examples(self) -> Path:
-        """The file of PROTOSWEEP_EXAMPLES."""
-        return self.path / "examples.csv"
+    record = _File("record.json")
+    record_copy = _File("record.copy.json")  # a finished run may have cost days, so one damaged file must not lose it
+    log = _File("output.log")
+    out = _File("out")  # the folder that a method is given to write to
+    work = _File("work")  # what the run wrote at relative paths
+    view = _File(".view")  # where a script works while it runs
+    journal = _File(".journal")  # what it has read so far. Once it has finished, its record says that
+    own_mlflow = _File("mlflow.db")  # what the method logged to MLflow by itself
+    metric_lines = _File("metrics.jsonl")
+    handed_examples = _File("examples.csv")  # the file of PROTOSWEEP_EXAMPLES
+    wandb_calls = _File("wandb.jsonl")  # what the script gave to W&B
+    wandb_config = _File("wandb-config.yaml")
+    settings_seen = _File("settings.jsonl")  # the options that the script declared. Only a run for `init` notes them
+    best = _File("best.safetensors")
+    latest = _File("latest.safetensors")
+    epochs = _File("epochs.jsonl")  # the history that belongs to `latest`
 
     def spreads(self, way: str) -> Path:
         """What was made of its examples, when they were read in this way."""
         return self.path / f"spreads-{way}.safetensors"
-
-    @property
-    def wandb_calls(self) -> Path:
-        """What the script gave to W&B, as JSON lines."""
-        return self.path / "wandb.jsonl"
-
-    @property
-    def wandb_config(self) -> Path:
-        return self.path / "wandb-config.yaml"
-
-    @property
-    def settings_seen(self) -> Path:
-        """The options that the script declared, as JSON lines. Only a run for `init` notes them."""
-        return self.path / "settings.jsonl"
 
     def written(self, pattern: str, working: Path | None = None) -> list[Path]:
         """The run's own files that a relative path names. It may start with `{out}`, and may hold `*`.
@@ -87,19 +53,6 @@ class RunFolder:
         else:
             folder, steps = working or self.work, [ABOVE if step == ".." else step for step in pattern.split("/")]
         return sorted(path for path in folder.glob(str(Path(*steps)).replace("[", "[[]")) if path.is_file())
-
-    @property
-    def best(self) -> Path:
-        return self.path / "best.safetensors"
-
-    @property
-    def latest(self) -> Path:
-        return self.path / "latest.safetensors"
-
-    @property
-    def epochs(self) -> Path:
-        """The history that belongs to `latest`."""
-        return self.path / "epochs.jsonl"
 
     def config(self, suffix: str) -> Path:
         return self.path / f"config{suffix}"

@@ -106,6 +106,7 @@ class SweepRecord:
         self.lock = store.lock(f"sweep-{name}")
         self.stop_request = self.folder / "stop-request"
         self.as_shown: Callable[[str], str] = str  # for text that comes from runs
+        self._saved: dict[str, None] = {}
         self.read()
 
     def read(self) -> None:
@@ -208,8 +209,13 @@ class SweepRecord:
 
     def save(self, configuration: Configuration) -> None:
         self.store.raise_format()
-        self.configurations[configuration.key] = configuration
+        self.configurations[configuration.key], self._saved[configuration.key] = configuration, None
         write_json(self.folder / "configurations" / f"{configuration.key}.json", asdict(configuration))
+
+    def take_saved(self) -> list[Configuration]:
+        """Those that were added or changed since the last call."""
+        keys, self._saved = self._saved, {}
+        return [self.configurations[key] for key in keys if key in self.configurations]
 
     def move(self, configuration: Configuration, state: ConfigurationState) -> None:
         if configuration.state != state:

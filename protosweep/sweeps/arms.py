@@ -20,10 +20,9 @@ from protosweep.spec.sections import ABOUT_FILES, OwnCode
 from protosweep.spec.sources import Source
 from protosweep.spec.spaces import flattened
 from protosweep.system.files import digest
-from protosweep.trainables.core.inputs import Inputs
+from protosweep.trainables.core import Inputs, Workspace
 from protosweep.trainables.core.places import PATHS_WHEN_TYPED, Places
 from protosweep.trainables.core.settings import Content, Located, Settings
-from protosweep.trainables.core.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -56,10 +55,10 @@ class Arms:
     def _settled(self) -> Spec:
         """A copy of the spec, with what only its method can tell: which typed values are paths, which ranges whole."""
         params, space = dict(self.spec.params), dict(self.spec.space)
-        typed = {key: os.path.realpath(text) for key, text in self.spec.typed.items() if os.path.exists(text)}
+        typed = {key: os.path.realpath(text) for key, text in self.spec.origin.typed.items() if os.path.exists(text)}
         params |= {key: path for key, path in typed.items() if key in PATHS_WHEN_TYPED}
         method = self.method(params)
-        for key, override in self.spec.doubtful.items():
+        for key, override in self.spec.origin.doubtful.items():
             if not method.takes(key):
                 raise InputError(f"write {override}. If '{key}' is a setting of the method, write params.{key}=...")
         params |= {key: path for key, path in typed.items() if method.schema.note_on(key, Content)}

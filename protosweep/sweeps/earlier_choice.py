@@ -7,8 +7,7 @@ from protosweep.errors import InputError, listing
 from protosweep.spec import Spec
 from protosweep.spec.nesting import with_values
 from protosweep.spec.sections import OwnCode
-from protosweep.store import Store
-from protosweep.store.sweep_record import SweepRecord
+from protosweep.store import Store, SweepRecord
 
 
 def choice_of(store: Store, reference: str) -> dict[str, Any]:

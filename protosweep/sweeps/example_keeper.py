@@ -18,10 +18,8 @@ from protosweep.spec import Examples
 from protosweep.spec.metric_names import is_test
 from protosweep.statistics.cells import refuse_other_examples
 from protosweep.statistics.examples import Sample, Spread
-from protosweep.store import Record, Store
-from protosweep.store.run_folder import RunFolder
+from protosweep.store import Configuration, Record, RunFolder, Store
 from protosweep.store.spreads import read_spreads, spreads_file, write_spreads
-from protosweep.store.sweep_record import Configuration
 from protosweep.system.columns import Columns
 
 OWN_CODE = "code"

@@ -15,9 +15,9 @@ from filelock import Timeout
 
 from protosweep.analysis.standing import leaderboard
 from protosweep.errors import InputError
+from protosweep.store import SweepRecord, sweep_names
 from protosweep.store.home import RUN_ID, Store
 from protosweep.store.locks import is_held, lock_at
-from protosweep.store.sweep_record import SweepRecord, sweep_names
 from protosweep.system.files import read_json
 
 CACHE_FILE = re.compile(r"cache/[^/]+/([0-9a-f]{20}/)?[0-9a-f]{20}\.(safetensors|json|png)")

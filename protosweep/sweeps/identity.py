@@ -12,8 +12,7 @@ from protosweep.runs.job import Job
 from protosweep.runs.reuse import changed_reads
 from protosweep.search_spaces.space import holds, is_active, only_active
 from protosweep.spec.nesting import ABSENT, value_at, without
-from protosweep.store.manifest import Manifest, Objective
-from protosweep.store.sweep_record import Configuration, Run, SweepRecord
+from protosweep.store import Configuration, Manifest, Objective, Run, SweepRecord
 from protosweep.sweeps.arms import Arm
 from protosweep.sweeps.plan import Plan
 from protosweep.system.files import digest

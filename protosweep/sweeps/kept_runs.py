@@ -8,8 +8,8 @@ from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.errors import InputError, WorkError, listing
 from protosweep.runs.sandbox.reads import fingerprint
 from protosweep.statistics.repeats import agreement
+from protosweep.store import SweepRecord
 from protosweep.store.manifest import Edit
-from protosweep.store.sweep_record import SweepRecord
 from protosweep.sweeps.identity import StaleRun
 from protosweep.sweeps.phases import Assignment, FixedPhase, Phase
 from protosweep.sweeps.plan import Plan

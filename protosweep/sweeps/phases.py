@@ -1,16 +1,15 @@
-"""The phases of a sweep. Each says what to run next, hears what ended, and says what has changed.
+"""The phases of a sweep. Each says what to run next, and hears what ended.
 
 The searches are followed by the test of their winners and of the fixed arms. A retry is one fixed phase.
 """
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from protosweep.runs.job import Job
-from protosweep.store import sweep_record
-from protosweep.store.sweep_record import Configuration, Run, SweepRecord
+from protosweep.store import Configuration, Run, SweepRecord, sweep_record
 from protosweep.sweeps.arms import Arm
 from protosweep.sweeps.example_keeper import way_of
 from protosweep.sweeps.identity import refusal
@@ -26,22 +25,12 @@ class Assignment:
     configuration: Configuration
 
 
-@dataclass
-class Changes:
-    """Configurations that were added or settled, and the number of runs that will now never be needed."""
-
-    configurations: list[Configuration] = field(default_factory=list)
-    skipped_runs: int = 0
-
-
 class Phase(Protocol):
     def next(self) -> Assignment | None:
         """None when nothing can start until a run ends, or when the phase has no more."""
 
     def tell(self, assignment: Assignment) -> None:
         """The run has ended, and the store says how."""
-
-    def take_changes(self) -> Changes: ...
 
     def following(self) -> "Phase | None":
         """The next phase, once this one is over."""
@@ -87,17 +76,12 @@ class FixedPhase:
 
     def __init__(self, assignments: list[Assignment]) -> None:
         self.waiting = deque(assignments)
-        self.changes = Changes(list({one.configuration.key: one.configuration for one in assignments}.values()))
 
     def next(self) -> Assignment | None:
         return self.waiting.popleft() if self.waiting else None
 
     def tell(self, assignment: Assignment) -> None:
         """No result changes what is run."""
-
-    def take_changes(self) -> Changes:
-        changes, self.changes = self.changes, Changes()
-        return changes
 
     def following(self) -> Phase | None:
         return None

@@ -16,16 +16,14 @@ from protosweep.search_spaces.space import Range, corners, probes, size
 from protosweep.spec import Search, Spec
 from protosweep.spec.metric_names import HIGHER, how_to_give_a_direction
 from protosweep.spec.tested import FIRST_SEEDS, has_space
-from protosweep.store import Store
+from protosweep.store import Configuration, Manifest, Objective, SearchInfo, Store, SweepRecord
 from protosweep.store.home import JOB_COPY
-from protosweep.store.manifest import Manifest, Objective, SearchInfo
-from protosweep.store.sweep_record import Configuration, SweepRecord
 from protosweep.sweeps.arms import Arm, Arms
 from protosweep.sweeps.example_keeper import own_measures
 from protosweep.system.environment import usable_cores
 from protosweep.system.files import digest
+from protosweep.trainables.core import Workspace
 from protosweep.trainables.core.settings import PROTOCOL, STAGED, SWITCH
-from protosweep.trainables.core.workspace import Workspace
 
 if TYPE_CHECKING:
     from protosweep.language.generate import TextJob

@@ -7,7 +7,7 @@ from protosweep.errors import WorkError
 from protosweep.runs.job import Job
 from protosweep.runs.reuse import changed_reads
 from protosweep.runs.sandbox.snapshot import required_snapshot
-from protosweep.store.sweep_record import Configuration, Run, SweepRecord
+from protosweep.store import Configuration, Run, SweepRecord
 from protosweep.sweeps.phases import Assignment, Phase
 from protosweep.system.progress import progress, say
 
@@ -38,6 +38,7 @@ class Schedule:
         self._tried_before: set[str] = set()
         self._failures: dict[str, list[str]] = {}  # by reason, each failed run's configuration
         self._ready: Assignment | None = None
+        self._left_as_shown = 0
         self._advance: Callable[[int], None] = lambda _runs: None
 
     def has_work(self) -> bool:
@@ -46,13 +47,11 @@ class Schedule:
             return False
         while self._ready is None:
             assignment = self.phase.next()
-            self._pass_on_changes()
             if assignment is None:
                 following = self.phase.following()
                 if following is None:
-                    return False
+                    break
                 self.phase = following
-                self._pass_on_changes()
             elif assignment.job.is_met_by(record := self.sweep.store.record(assignment.job.id)):
                 self._tried_before.add(assignment.job.id)
                 self._tell_phase(assignment)
@@ -60,7 +59,8 @@ class Schedule:
                 if record and record.state == "failed":
                     self._tried_before.add(record.id)
                 self._ready = assignment
-        return True
+        self._pass_on_changes()
+        return self._ready is not None
 
     def next(self) -> Assignment | None:
         if self.held_back or not self.has_work():
@@ -83,7 +83,6 @@ class Schedule:
         self.in_flight.remove(assignment)
         self.trained += 1
         self._tell_phase(assignment)
-        self._advance(1)
 
     def announce_running(self) -> None:
         for assignment in self.in_flight:
@@ -91,7 +90,7 @@ class Schedule:
 
     @contextmanager
     def showing_progress(self) -> Iterator[None]:
-        runs = self.phase.runs_left() + (1 if self._ready else 0)
+        runs = self._left_as_shown = self._runs_left()
         say(f"Running up to {runs} runs of '{self.sweep.name}'")
         with progress("Runs", runs) as self._advance:
             yield
@@ -127,8 +126,12 @@ class Schedule:
             self.gave_up = True
             say(f"Stopping, as no run has succeeded and {len(alike)} have failed alike. The same command goes on")
 
+    def _runs_left(self) -> int:
+        return self.phase.runs_left() + len(self.in_flight) + (1 if self._ready else 0)
+
     def _pass_on_changes(self) -> None:
-        changes = self.phase.take_changes()
-        for configuration in changes.configurations:
+        for configuration in self.sweep.take_saved():
             self.on_change(configuration)
-        self._advance(changes.skipped_runs)
+        left = min(self._runs_left(), self._left_as_shown)
+        self._advance(self._left_as_shown - left)
+        self._left_as_shown = left

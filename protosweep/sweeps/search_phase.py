@@ -15,11 +15,11 @@ from protosweep.runs.job import Floor
 from protosweep.search.proposals import NewSampler
 from protosweep.search.search import Search
 from protosweep.search.trials import Past, Trial
+from protosweep.store import Record
 from protosweep.store.manifest import Manifest, of_repeat
-from protosweep.store.records import Record
 from protosweep.store.sweep_record import Configuration, ConfigurationState, Run, SweepRecord
 from protosweep.sweeps.identity import values_in_space
-from protosweep.sweeps.phases import Assignment, Changes, Phase, enrol
+from protosweep.sweeps.phases import Assignment, Phase, enrol
 from protosweep.sweeps.plan import Plan, Tuned
 from protosweep.sweeps.search_task import task_of
 from protosweep.sweeps.tested_phase import tested_phase
@@ -85,11 +85,6 @@ class SearchPhase:
     def tell(self, assignment: Assignment) -> None:
         self.searches[assignment.configuration.search].tell(assignment)
 
-    def take_changes(self) -> Changes:
-        found = [search.take_changes() for search in self.searches.values()]
-        configurations = [configuration for changes in found for configuration in changes.configurations]
-        return Changes(configurations, sum(changes.skipped_runs for changes in found))
-
     def following(self) -> Phase | None:
         if not all(one.search.finished for one in self.searches.values()):
             return None
@@ -121,12 +116,10 @@ class OneSearch:
         self.objectives = [self.objective, *plan.other_objectives]
         self.task = task_of(plan, tuned)
         self._key_start = f"search-{tuned.tag}-" if tuned.tag else "search-"
-        self.changes = Changes()
         self.assignments: dict[int, dict[int, Assignment]] = {}  # by the trial's number, then by seed
         self.seconds: deque[float] = deque(maxlen=RECENT_RUNS)
         past = self._past(was_reopened)
         self.search, self.marked = Search(self.task, new_sampler, past), past.choice
-        self.runs_expected = self.search.runs_left()
 
     def _past(self, was_reopened: bool) -> Past:
         fitting: dict[str, tuple[Configuration, dict[str, Any]]] = {}
@@ -194,12 +187,12 @@ class OneSearch:
     def next(self, is_late: bool) -> Assignment | None:
         with _thread_pools().limit(limits=1):  # the runs have the other cores
             asked = self.search.ask(is_late)
+        if asked and asked[0].number not in self.assignments:
+            self._enrol(asked[0], proposer=asked[0].proposer)
+        self._store_decisions()
         if asked is None:
             return None
         trial, seed = asked
-        self.runs_expected -= 1
-        if trial.number not in self.assignments:
-            self._enrol(trial, proposer=trial.proposer)
         assignment, levels = self.assignments[trial.number][seed], self.search.floor()
         floor = Floor(self.objective.metric, self.objective.sign, levels) if levels else None
         return replace(assignment, job=replace(assignment.job, floor=floor))
@@ -213,6 +206,7 @@ class OneSearch:
         result = self._result(run) if run and run.state == "done" else None
         pruned = record is not None and record.state == "pruned"
         self.search.tell(self.search.trials[_number(assignment.configuration)], seed, result, self._curve(run), pruned)
+        self._store_decisions()
 
     def _refuse_an_unknown_metric(self, record: Record) -> None:
         """Once one run has reported it, a run that lacks it has merely failed."""
@@ -222,7 +216,7 @@ class OneSearch:
             reported = offered or ["(the method reported no validation metric)"]
             raise InputError(unknown("search.metric", unreported[0], reported))
 
-    def take_changes(self) -> Changes:
+    def _store_decisions(self) -> None:
         for trial in self.search.take_changed():
             self._move(trial, "set aside" if trial.set_aside else "open")
         choice = self.search.best if self.search.finished else None
@@ -231,10 +225,7 @@ class OneSearch:
         if choice:
             self._move(choice, "chosen")
         self._save_estimates()
-        self.marked, left = choice, self.search.runs_left()
-        self.changes.skipped_runs, self.runs_expected = max(self.runs_expected - left, 0), left
-        changes, self.changes = self.changes, Changes()
-        return changes
+        self.marked = choice
 
     def _save_estimates(self) -> None:
         """They stay until the model has been fitted again, unless this search does not go by them."""
@@ -247,11 +238,9 @@ class OneSearch:
 
     def _move(self, trial: Trial, state: ConfigurationState) -> None:
         configuration = self.sweep.configurations[self._key(trial)]
-        if configuration.state != state:
-            if state == "chosen":
-                configuration.chosen_by = "estimate" if self.task.options.buys_seeds else "mean"
-            self.sweep.move(configuration, state)
-            self.changes.configurations.append(configuration)
+        if state == "chosen" and configuration.state != "chosen":
+            configuration.chosen_by = "estimate" if self.task.options.buys_seeds else "mean"
+        self.sweep.move(configuration, state)
 
     def _key(self, trial: Trial) -> str:
         return f"{self._key_start}{trial.number:06d}"
@@ -268,10 +257,8 @@ class OneSearch:
         whose = self.tuned.label + (of_repeat(self.tuned.repeat) if self.tuned.repeat > 1 else "")
         arm = self.plan.point(trial.values, f"{whose} #{trial.number} {values}".strip(", "), self.tuned.dataset)
         key, seeds = self._key(trial), self.tuned.options.seeds
-        self.assignments[trial.number] = enrol(
-            self.plan, self.sweep, arm, seeds, key, "search", search=self.tuned.tag, **facts
-        )
-        self.changes.configurations.append(self.sweep.configurations[key])
+        facts["search"] = self.tuned.tag
+        self.assignments[trial.number] = enrol(self.plan, self.sweep, arm, seeds, key, "search", **facts)
         return self.sweep.configurations[key]
 
     def _resume(self, before: Configuration, values: dict[str, Any], is_outdated: bool) -> tuple[Trial, list[int]]:

@@ -9,7 +9,7 @@ from protosweep.search.trials import Task, Values
 from protosweep.search_spaces.space import Domain, Range, Space, choices, holds, only_active
 from protosweep.spec.nesting import ABSENT, value_at
 from protosweep.spec.tested import Limit
-from protosweep.store.manifest import Objective
+from protosweep.store import Objective
 from protosweep.sweeps.arms import Arm
 from protosweep.sweeps.plan import Plan, Tuned
 

@@ -1,21 +1,22 @@
 """One sweep from start to end: check, describe, encode, search, confirm, report."""
 
-import functools
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Generic, Protocol, TypeVar
 
 from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.errors import InputError, unknown
 from protosweep.runs.signals import stop_on_signals
 from protosweep.search.proposals import NewSampler
+from protosweep.store import Configuration, Run, SweepRecord
 from protosweep.store.driver_log import logged_driver, spent_before_the_requeue
 from protosweep.store.manifest import Edit, Manifest
-from protosweep.store.sweep_record import Configuration, Run, SweepRecord
 from protosweep.sweeps import phases
 from protosweep.sweeps.example_keeper import ExampleKeeper
 from protosweep.sweeps.executor import Executor, Stop
@@ -25,11 +26,11 @@ from protosweep.sweeps.plan import Plan
 from protosweep.sweeps.prepared import Prepared
 from protosweep.sweeps.schedule import Schedule
 from protosweep.sweeps.search_phase import SearchPhase, reopen_changed_searches
-from protosweep.sweeps.stop_notice import noticing_a_stop
+from protosweep.system.background import repeating
 from protosweep.system.files import exists_now
 from protosweep.system.progress import say
 
-Results = TypeVar("Results", bound=SweepRuns, covariant=True)
+Results = TypeVar("Results", bound=SweepRuns)
 
 
 class Mirror(Protocol):
@@ -42,12 +43,6 @@ class Mirror(Protocol):
     def close(self) -> None: ...
 
 
-class Reporter(Protocol[Results]):
-    def write(self, sweep: SweepRecord) -> Results: ...
-
-    def write_brief(self, sweep: SweepRecord) -> None: ...
-
-
 class Sweep(Generic[Results]):
     """Runs a plan under its name. `run` and `retry` give the results, and how many runs they trained."""
 
@@ -57,10 +52,12 @@ class Sweep(Generic[Results]):
         executor: Executor,
         new_sampler: NewSampler,
         new_mirrors: Sequence[Callable[[SweepRecord], Mirror]],
-        reporter: Reporter[Results],
+        write_report: Callable[[SweepRecord], Results],
+        write_brief_report: Callable[[SweepRecord], None],
     ) -> None:
         self.plan, self.spec, self.executor = plan, plan.spec, executor
-        self.new_sampler, self.new_mirrors, self.reporter = new_sampler, new_mirrors, reporter
+        self.new_sampler, self.new_mirrors = new_sampler, new_mirrors
+        self.write_report, self.write_brief_report = write_report, write_brief_report
         self.record = SweepRecord(plan.store, self.spec.name)
         self.examples = ExampleKeeper(plan.store, self.spec.folders)
         self.trained = 0
@@ -122,16 +119,23 @@ class Sweep(Generic[Results]):
     def _only_driver(self) -> Iterator[None]:
         with self.record.only_driver(), closing(self.executor):
             self.record.stop_request.unlink(missing_ok=True)
-            self.plan.workspace.stop_requested = functools.partial(exists_now, self.record.stop_request)
+            self.plan.workspace.stop_requested = partial(exists_now, self.record.stop_request)
             yield
 
     @contextmanager
     def _stoppable(self, *signals: int) -> Iterator[None]:
-        workspace = self.plan.workspace
-        with (
-            stop_on_signals(workspace, *signals),
-            noticing_a_stop(self.record, workspace.stop_requested, self.reporter.write_brief),
-        ):
+        """A thread acts on a request to stop, as the driver may be waiting for a Ray that got the same signal."""
+        workspace, noticed = self.plan.workspace, threading.Event()
+
+        def notice_a_stop(is_requested: Callable[[], bool]) -> None:
+            """Tell the other nodes, and write the table so far: `ray job stop` kills after three seconds."""
+            if not noticed.is_set() and is_requested():
+                noticed.set()
+                self.record.request_stop()
+                if (current := SweepRecord(self.plan.store, self.record.name)).stored_manifest:
+                    self.write_brief_report(current)
+
+        with stop_on_signals(workspace, *signals), repeating(partial(notice_a_stop, workspace.stop_requested), 0.1):
             try:
                 yield
             except Exception:
@@ -208,6 +212,8 @@ class Sweep(Generic[Results]):
                 for mirror in mirrors:
                     mirror.changed(configuration)
 
+            for configuration in self.record.phase("search", "confirm", "compare"):  # a mirror may be behind
+                tell_mirrors(configuration)
             prepared = Prepared(self.plan, self.executor.prepare)
             schedule = Schedule(phase, self.record, tell_mirrors, prepared.lacking, self._keep_examples)
             try:
@@ -215,7 +221,7 @@ class Sweep(Generic[Results]):
                     self._train(schedule, prepared, mirrors)
             finally:
                 with ThreadPoolExecutor(1) as pool:  # Ray takes seconds to end, and mostly waits
-                    written = pool.submit(self.reporter.write, self.record)
+                    written = pool.submit(self.write_report, self.record)
                     self.executor.close()
         return written.result(), self.trained
 

@@ -152,7 +152,6 @@ class AutoPhase(FixedPhase):
         wanted = [(one, self.tested.seed_list[: self.counts[name]]) for name, one in self.contenders.items()]
         assignments = _assignments(self.plan, self.sweep, wanted)
         self.waiting.extend(one for one in assignments if (one.configuration.key, one.job.seed) not in self.told)
-        self.changes.configurations += [self.sweep.configurations[one.key] for one in self.contenders.values()]
 
     def _jobs(self) -> list[tuple[Arm, Job]]:
         found = []

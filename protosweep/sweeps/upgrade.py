@@ -25,8 +25,7 @@ from protosweep.store import Record, Store
 from protosweep.store.upgrade import ignored_its_precision
 from protosweep.sweeps.plan import Plan
 from protosweep.system.files import digest
-from protosweep.trainables.core.places import Places
-from protosweep.trainables.core.settings import Settings
+from protosweep.trainables.core import Places, Settings
 
 
 def with_earlier_runs(plan: Plan) -> Plan:

@@ -1,6 +1,7 @@
 """The code version and the environment that a run records."""
 
 import functools
+import gc
 import importlib.metadata
 import json
 import os
@@ -77,6 +78,18 @@ def _set_variables(values: Mapping[str, str | None]) -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
+
+
+@contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    """Importing torch or a model library makes millions of objects, and a third of its time goes on looking at them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def python_path() -> str:

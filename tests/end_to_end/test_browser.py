@@ -84,6 +84,7 @@ def test_nothing_is_cut_off(browser, lab, name, size):
         ("shapes", ["The data is shapes", "The chosen settings"]),
     ],
 )
+@pytest.mark.essential
 def test_the_first_screen_says_what_happened_and_what_to_do(browser, lab, name, expected):
     open_report(browser, lab, name)
     first_screen = browser.execute_script(

@@ -30,14 +30,22 @@ from tests.support.pretend_cuda import pretend_cuda
 from tests.support.setting_changes import CHANGES, TESTED_APART
 
 CODE = {name if kind == "compositional" else f"{name} on classes": imported(code) for name, kind, code in REGISTERED}
-METHODS = [*CODE, "lgpro with heads", "plid with its last block"]
+ONE_OF_EACH_FAMILY = ("lgpro", "cgbc on classes", "coop on classes")
+METHODS = [
+    pytest.param(name, marks=[pytest.mark.essential] if name in ONE_OF_EACH_FAMILY else [])
+    for name in [*CODE, "lgpro with heads", "plid with its last block"]
+]
 ON_CACHED_FEATURES = {"clip", "lgpro with heads"} | {
     f"{name} on classes" for name in ("clip", "clip-ensemble", "cupl", "linear-probe", "tip-adapter")
 }
 
 # These score cached features in one step, so there is nowhere to interrupt them.
 NEVER_PAUSE = ON_CACHED_FEATURES - {"lgpro with heads"}
-pytestmark = [pytest.mark.filterwarnings("ignore:CUDA initialization"), pytest.mark.usefixtures("one_thread")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:CUDA initialization"),
+    pytest.mark.usefixtures("one_thread"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -184,7 +192,6 @@ def outcome(spec, store, overrides):
 
 
 @pytest.mark.parametrize("name", CODE)
-@pytest.mark.slow
 def test_every_setting_changes_something(specs, shared_home, alternatives, name):
     code = CODE[name]
     spec = specs[name] | {
@@ -207,7 +214,6 @@ def test_every_setting_changes_something(specs, shared_home, alternatives, name)
 
 
 @pytest.mark.parametrize("name", METHODS)
-@pytest.mark.slow
 def test_under_pretend_cuda_from_encoding_to_prediction(samples, name):
     spec = checks.method_specs(samples)[name]
     has_kernels_to_choose = "deterministic" in Plan(load_spec(spec), Store()).main.settings.active()

@@ -10,7 +10,7 @@ from protosweep.store.sweep_record import SweepRecord
 from protosweep.sweeps.schedule import Schedule
 from tests import support
 
-pytestmark = pytest.mark.usefixtures("in_a_project", "in_process", "one_thread")
+pytestmark = pytest.mark.usefixtures("in_a_project", "in_process")
 
 NETWORK = """
 import math, os, random
@@ -174,3 +174,19 @@ def test_a_choice_at_an_edge_says_what_to_widen_and_the_wider_space_keeps_the_ru
     wide = protosweep.sweep(spec, "space.lr=[1e-5, 1e-4, 1e-3, 0.01, 0.1]")
     assert wide.winner == {"lr": 0.01} and not any("edge" in note for note in wide.table.notes)
     assert narrow.trained + wide.trained == len(searched_runs(wide))
+
+
+def test_each_configuration_has_its_proposer_and_status_ranks_by_the_stored_estimates(store):
+    result = protosweep.sweep(SPEC, "search.sampler=auto")
+    sweep = SweepRecord(store, "network")
+    assert [one.proposer for one in sweep.phase("search")][:7] == ["start", *["random"] * 5, "model"]
+    assert "from given starting points, a random search and a Gaussian process" in " ".join(result.table.searches)
+    board = protosweep.status("network")["sweeps"][0]["leaderboard"]
+    estimates = [row["estimate"] for row in board if not row["complete"]]
+    assert estimates == sorted(estimates, reverse=True) and {row["estimate"] for row in board} == {
+        *sweep.estimates.values()
+    }
+    assert board[0]["estimate"] == pytest.approx(board[0]["mean"], abs=0.02)
+    protosweep.export("network")
+    protosweep.import_bundle("network.zip", name="theirs")
+    assert SweepRecord(store, "theirs").estimates == sweep.estimates

@@ -22,7 +22,10 @@ from tests.support.pretend_cuda import pretend_cuda
 OLD_DRIVER = "CUDA initialization: The NVIDIA driver on your system is too old (found version 12020)."
 
 
-pytestmark = pytest.mark.filterwarnings("ignore:CUDA initialization", "ignore:This DataLoader will create")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:CUDA initialization", "ignore:This DataLoader will create"),
+]
 
 
 @pytest.fixture
@@ -50,7 +53,6 @@ def test_pretend_cuda_refuses_what_cuda_refuses(mistake):
 
 
 @pytest.mark.parametrize("check", ["training", "resume", "transformers"])
-@pytest.mark.slow
 def test_the_other_device_checks(samples, check):
     with pretend_cuda() as card:
         assert checks.CHECKS[check](samples)
@@ -147,7 +149,6 @@ def count_graphs(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["open_clip", "open_clip_timm", "hf_clip", "hf_siglip"])
-@pytest.mark.slow
 def test_one_graph_serves_every_block_every_batch_and_the_benchmark(tiny, backbones, count_graphs, name):
     overrides = ["tuning=full", "compile=true", f"backbone={backbones[name]}", "batch_size=20"]  # of 48 images
     protosweep.run(tiny, *overrides, test=True)
@@ -168,7 +169,6 @@ def test_a_padded_last_batch_gives_the_eager_loss_and_gradients(tiny, store, cou
     assert len(count_graphs) == 1
 
 
-@pytest.mark.slow
 def test_a_worker_compiles_more_adapter_widths_than_torchs_limit(tiny, store, count_graphs):
     for width in range(2, 12):
         trainable = build(tiny, store, "tuning=full", "compile=true", f"adapter_width={width}")

@@ -95,8 +95,8 @@ def test_the_tutorial(ray_home, unmirrored, examples):
     assert {key for key in edited if edited[key] != drafted[key]} == {"command", "space", "search"}
     support.write_spec(edited)
     printed = follow(steps[3:-1], sweep=["search.trials=1", "search.seeds=[0]", "confirm.seeds=[100]"])
-    assert "test/acc" in printed["sweep"] and "work/out/model.pt" in printed["show"] and "val_acc=" in printed["logs"]
-    assert len(list(ray_home.home.glob("runs/*/work/out/model.pt"))) == len(ray_home.run_ids()) >= 3
+    assert "test/acc" in printed["sweep"] and "work/out/model.npz" in printed["show"] and "val_acc=" in printed["logs"]
+    assert len(list(ray_home.home.glob("runs/*/work/out/model.npz"))) == len(ray_home.run_ids()) >= 3
     follow(steps[-1:])
     assert protosweep.status()["sweeps"] == []
 

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 import protosweep
+from protosweep.system.environment import usable_cores
 from tests import fault_campaign, support
 from tests.fault_campaign import Sweep
 from tests.support import servers
@@ -43,6 +44,25 @@ def test_ctrl_c_then_a_kill_with_7_of_12_done_then_a_relative_home_from_another_
     support.cli("sweep", "first/spec.yaml", "--home", "first/home")
     sweep.check_finished(done, steps)
     assert not list(tmp_path.rglob("mlruns"))
+
+
+@pytest.mark.essential
+def test_a_search_with_one_worker_is_killed_and_goes_on_to_the_same_runs(tmp_path, empty_mirror, monkeypatch):
+    sweep = Sweep(tmp_path / "sweep", mirror=empty_mirror, pause=0.01)
+    searched = {"space": {"x": {"low": 0, "high": 3}}, "search": {"runs": 14}, "resources": {"cpu": usable_cores()}}
+    spec = support.write_spec(sweep.spec | searched, sweep.folder / "spec.yaml")
+    sweep.start().until_step(8 * fault_campaign.STEPS + 5)
+    sweep.driver.kill()
+    support.wait_until(lambda: not servers.marked(fault_campaign.TAG, str(sweep.folder)))
+    done, steps = sweep.done(), len(sweep.steps())
+    assert sweep.start().wait() == 0, sweep.output.read_text()
+    assert not {(float(x), int(seed)) for x, seed, *_ in sweep.steps()[steps:]} & done.keys()
+    assert "RUNNING" not in {run.info.status for run in support.mlflow_runs(sweep.home, "walk")[1]}
+
+    support.sweep_in_process(monkeypatch)
+    unbroken = protosweep.sweep(spec, "pause=0", home="unbroken")
+    expected = {(run["params"]["x"], run["seed"]): run["metrics"] for run in unbroken.runs if run["state"] == "done"}
+    assert {key: metrics for key, (_, metrics) in sweep.done().items()} == expected
 
 
 def test_lgpro_killed_and_resumed_is_bit_identical(tiny, store, tmp_path):

@@ -10,6 +10,8 @@ import protosweep
 from tests import support
 from tests.stored import format_1, format_1_late
 
+pytestmark = pytest.mark.slow
+
 # The code of 'subclass' imports names that have gone, so it can be read and not run.
 RUNNABLE = [name for name in format_1_late.SWEEPS if name != "subclass"]
 
@@ -75,7 +77,6 @@ def test_a_stored_run_is_not_reused_after_an_edit_even_of_a_file_that_its_id_did
         protosweep.sweep(stored_spec("script"))
 
 
-@pytest.mark.slow
 def test_a_logged_model_of_a_subclass_of_an_old_class_loads_with_the_code_that_it_carries(home, expected, backbone):
     (model,) = home.glob("mlartifacts/subclass/*/artifacts/model")
     image = str(sorted(Path("pairs/images").iterdir())[0])

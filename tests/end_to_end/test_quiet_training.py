@@ -13,6 +13,8 @@ from protosweep.trainables.vision.recipe import Recipe, rate_factor
 from tests import support
 from tests.support.pretend_cuda import pretend_cuda
 
+pytestmark = pytest.mark.slow
+
 QUIET = ["schedule=cosine", "warmup=0.5", "average=0.7", "keep=last"]
 
 

@@ -136,6 +136,7 @@ def test_two_distributed_runs_on_a_node_have_their_own_cards_and_port(slurm, tmp
 
 
 @pytest.mark.slow
+@pytest.mark.essential
 def test_a_job_is_seen_without_its_locks_and_is_not_requeued_without_progress(slurm, tmp_path, empty_mirror):
     support.write(tmp_path / "sweep/meet.py", MEET)
     job = Job(slurm, tmp_path / "sweep", empty_mirror, spec=SCRIPT | {"command": "python -S meet.py 9 {seed}"})

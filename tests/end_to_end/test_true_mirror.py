@@ -10,9 +10,6 @@ import pytest
 import protosweep
 from protosweep.errors import Interrupted
 from protosweep.platform.mlflow.mirror import Mirror
-from protosweep.platform.optuna.sampler import OptunaSampler
-from protosweep.sweeps.executor import InProcessExecutor
-from protosweep.sweeps.sweep import Sweep
 from protosweep.system.environment import environment
 from tests import support
 
@@ -88,10 +85,7 @@ class User:
 
 @pytest.fixture
 def user(in_a_project, in_process, mirrored, monkeypatch):
-    def driver_for(plan):
-        return Sweep(plan, InProcessExecutor(plan), OptunaSampler, [LiveMirror])
-
-    monkeypatch.setattr("protosweep.platform.driver.driver_for", driver_for)
+    monkeypatch.setattr("protosweep.platform.driver.MirrorProcess", LiveMirror)
     return User(mirrored.home)
 
 
@@ -110,6 +104,7 @@ def seeds_and_parents(home):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.essential
 def test_after_any_sequence_the_mirror_is_one_rebuilt_from_nothing(seed, user, home, empty_mirror):
     draw = random.Random(seed)
     for action in [

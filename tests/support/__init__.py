@@ -11,6 +11,7 @@ import sys
 import textwrap
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -23,6 +24,7 @@ from protosweep.errors import InputError, Interrupted
 from protosweep.language.generate import Recipe, Subject, TextJob
 from protosweep.runs import runner
 from protosweep.spec import load_spec
+from protosweep.sweeps.executor import InProcessExecutor
 from protosweep.sweeps.plan import Plan
 from protosweep.system.environment import usable_cores
 from protosweep.system.hub import model_folder
@@ -64,17 +66,8 @@ def build(spec, store, *overrides, seed=0):
 
 
 def sweep_in_process(monkeypatch):
-    from protosweep.platform.optuna.journal import Journal
-    from protosweep.platform.optuna.sampler import OptunaSampler
-    from protosweep.platform.reports import REPORTINGS
-    from protosweep.reports.write import Reporter
-    from protosweep.sweeps.executor import InProcessExecutor
-    from protosweep.sweeps.sweep import Sweep
-
-    def driver_for(plan):
-        return Sweep(plan, InProcessExecutor(plan), OptunaSampler, [Journal], Reporter(REPORTINGS))
-
-    monkeypatch.setattr("protosweep.platform.driver.driver_for", driver_for)
+    monkeypatch.setattr("protosweep.platform.driver.RayExecutor", InProcessExecutor)
+    monkeypatch.setattr("protosweep.platform.driver.MirrorProcess", lambda _sweep: mock.Mock())
 
 
 def job_for(names, count=8, llm="openai:mock", per_reply=32):
@@ -195,10 +188,11 @@ def mirror_content(uri, experiment):
 
 
 def as_if_of_format_1(home, name, **fields):
-    """Take from a sweep's manifest what tells the later formats from the first."""
+    """Write a comparison's manifest as the first release would have."""
     path = home / "sweeps" / name / "sweep.json"
-    content = json.loads(path.read_text()) | fields
-    path.write_text(json.dumps({key: content[key] for key in content.keys() - {"snapshots", "format", "kept"}}))
+    now = json.loads(path.read_text())
+    then = {key: now[key] for key in ("spec", "identity", "folders", "headline", "banks")}
+    path.write_text(json.dumps(then | {"metric": now["objective"]["metric"], "trials": 1} | fields))
     write(home / "format.json", '{"format": 1}')
 
 

@@ -17,6 +17,7 @@ import psutil
 from protosweep.platform.mlflow import OFFLINE
 from protosweep.platform.ray import reaper
 from protosweep.platform.ray.cluster import START_ATTEMPTS
+from protosweep.platform.ray.private import FOR_DAEMONS
 from protosweep.system.devices import LOGICAL_GPUS
 from tests import support
 
@@ -68,7 +69,7 @@ class Nodes:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
             "RAY_health_check_period_ms": "1000",
-            "SPT_NOENV": "1",
+            **FOR_DAEMONS,
             LOGICAL_GPUS: "1",
             **environment,
         }
@@ -93,6 +94,7 @@ class Nodes:
             "--object-store-memory=100000000",
             "--min-worker-port=0",
             "--max-worker-port=0",
+            "--include-log-monitor=false",
         ]
         command = [*prefix, RAY, "start", *common, f"--dashboard-agent-listen-port={support.free_port()}", *arguments]
         for _ in range(START_ATTEMPTS):  # on a busy machine Ray gives up, as it does for the product

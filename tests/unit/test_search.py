@@ -5,19 +5,19 @@ import statistics
 import numpy as np
 import pytest
 import scipy
+from optuna.trial import TrialState
 
 from protosweep.analysis.edges import edges
-from protosweep.search import pruning
+from protosweep.search import improvement, pruning
 from protosweep.search.model import Beliefs, SeedModel
 from protosweep.search.trials import Past, Trial
-from protosweep.search_spaces.coordinates import Coordinates
+from protosweep.search_spaces.coordinates import Coordinates, share_of
 from protosweep.search_spaces.space import Choices, Range, grid
 from protosweep.statistics.ranking import pareto_front
 from tests import support
 from tests.support import search_tables, simulation
 from tests.support.simulation import SPACE, drive, new_search
 
-pytestmark = pytest.mark.usefixtures("one_thread")
 LINE = {"x": Range(low=0, high=1)}
 NESTED = {"kind": ["a", "b"], "k": Choices(values=[10, "adaptive", 3, 5], when={"kind": "b"})}
 
@@ -58,7 +58,8 @@ def test_resuming_and_raising_the_trials_adds_distinct_configurations(sampler, r
         options = {"past": Past(earlier), "sampler": sampler, "race": race, "trials": trials}
         search, _ = searched(SPACE, lambda values, seed: values["x"], **options)
         earlier = [Trial(trial.values, trial.number, scores=trial.scores) for trial in search.trials.values()]
-        assert len({str(trial.values) for trial in earlier}) == len(search.sampler.study.trials) == trials
+        told = search.sampler.study.get_trials(states=[TrialState.COMPLETE])
+        assert len({str(trial.values) for trial in earlier}) == len(told) == trials
 
 
 def test_a_lost_configuration_comes_back_under_its_number():
@@ -119,7 +120,7 @@ def test_the_default_sampler_finds_a_peak_beside_a_region_that_fails():
         return -abs(values["x"] - 0.3) + {"adaptive": -1, 3: -0.4, 5: -0.2, 10: 0}.get(values.get("k"), -0.6)
 
     search, handed = searched(NESTED | LINE, score, runs=24, workers=2)
-    failed = [trial for trial in search.trials.values() if trial.failed]
+    failed = [trial for trial in search.trials.values() if trial.is_out]
     assert search.best.values["k"] == 10 and abs(search.best.values["x"] - 0.3) < 0.1
     assert len(handed) <= 24 and len(failed) <= 6 and all(len(trial.started) == 1 for trial in failed)
     assert all(("k" in trial.values) == (trial.values["kind"] == "b") for trial in search.trials.values())
@@ -128,8 +129,12 @@ def test_the_default_sampler_finds_a_peak_beside_a_region_that_fails():
 @pytest.mark.parametrize(("workers", "results"), [(1, 6), (3, 4), (8, 2)])
 def test_the_model_proposes_once_six_are_drawn_and_two_have_a_result(workers, results, monkeypatch):
     search, known = new_search(LINE, trials=10, seeds=1), []
-    evidence = search._evidence
-    monkeypatch.setattr(search, "_evidence", lambda: known.append(len(evidence().known)) or evidence())
+
+    def noted(models, *others):
+        known.append(len(models[0].positions))
+        return improvement.promising(models, *others)
+
+    monkeypatch.setattr("protosweep.search.proposals.promising", noted)
     drive(search, lambda values, seed: values["x"], workers)
     assert known[0] == results
 
@@ -144,11 +149,15 @@ def test_the_model_proposes_once_six_are_drawn_and_two_have_a_result(workers, re
     ],
 )
 def test_a_proposal_has_few_digits_so_that_a_rounding_error_is_no_new_configuration(domain, proposed, taken):
-    search = new_search({"x": domain}, trials=8, seeds=1)
-    search.sampler.gaussian.sample_relative = lambda *_: {"x": proposed}
-    drive(search, lambda values, seed: values["x"])
-    assert search.trials[6].values == {"x": taken}
-    assert search.trials[7].values["x"] not in (proposed, taken)
+    assert Coordinates({"x": domain}).values_at([share_of(domain, proposed)]) == {"x": taken}
+
+
+def test_a_search_that_ends_at_an_edge_trains_that_edge_once():
+    search, _ = searched(
+        {"x": Range(low=1e-4, high=1e-2, log=True)}, lambda values, seed: values["x"], trials=12, seeds=1
+    )
+    near = [trial.values["x"] for trial in search.trials.values() if trial.values["x"] > 0.009999]
+    assert near == [0.01]
 
 
 def test_a_range_of_a_trillion_steps_is_searched_on_its_steps():
@@ -158,11 +167,10 @@ def test_a_range_of_a_trillion_steps_is_searched_on_its_steps():
 
 
 def test_beyond_the_models_size_tpe_proposes_and_the_choice_is_still_the_best(monkeypatch):
-    for module in ("search", "bought_seeds"):
-        monkeypatch.setattr(f"protosweep.search.{module}.MAX_MODELLED", 5)
-    monkeypatch.setattr("optuna.samplers.GPSampler.sample_relative", None)
+    for name in ("estimates.MAX_MODELLED", "estimates.BEST_OF_MANY", "proposals.MAX_MODELLED"):
+        monkeypatch.setattr(f"protosweep.search.{name}", 5)
     search, _ = searched(LINE, lambda values, seed: -abs(values["x"] - 0.3), trials=30)
-    assert len(search.trials) == 30
+    assert [trial.proposer for trial in search.trials.values()] == ["start"] + ["random"] * 5 + ["tpe"] * 24
     assert search.best is min(search.trials.values(), key=lambda trial: abs(trial.values["x"] - 0.3))
 
 
@@ -188,9 +196,9 @@ def test_a_list_of_numbers_is_ordered_and_a_mixed_one_as_far_as_it_can_be():
     coordinates = Coordinates(NESTED)
     assert coordinates.are_ordered() == [False, False, True]
     positions = {k: coordinates.position({"kind": "b", "k": k}) for k in NESTED["k"].values}
-    assert positions == {3: [1, 1, 0], 5: [1, 1, 0.5], 10: [1, 1, 1], "adaptive": [1, 0, 0.5]}
+    assert positions == {3: (1, 1, 0), 5: (1, 1, 0.5), 10: (1, 1, 1), "adaptive": (1, 0, 0.5)}
     assert Coordinates({"flag": [True, False]}).are_ordered() == [False]
-    assert all(coordinates.from_filled(coordinates.filled(values)) == values for values in grid(NESTED))
+    assert all(coordinates.values_at(coordinates.position(values)) == values for values in grid(NESTED))
 
 
 def test_the_default_search_starts_in_the_middle():
@@ -204,9 +212,9 @@ def test_the_models_gradient_is_that_of_its_value():
     positions = np.column_stack([generator.random(9), generator.integers(3, size=9)])
     by_seed = [dict(enumerate(generator.normal(size=1 + place % 3).tolist())) for place in range(9)]
     model = SeedModel(positions, [True, False], by_seed)
-    pairs, logs = model._pairs(positions, model.runs), generator.normal(size=7)
-    numeric = scipy.optimize.approx_fprime(logs, lambda point: model._surprise(point, pairs)[0], 1e-6)
-    assert model._surprise(logs, pairs)[1] == pytest.approx(numeric, abs=1e-4)
+    logs = generator.normal(size=7)
+    numeric = scipy.optimize.approx_fprime(logs, lambda point: model._surprise(point)[0], 1e-6)
+    assert model._surprise(logs)[1] == pytest.approx(numeric, abs=1e-4)
 
 
 def test_the_worth_of_a_run_by_hand():
@@ -217,6 +225,93 @@ def test_the_worth_of_a_run_by_hand():
     assert beliefs.after([(1, 0)]).covariance[1, 1] == pytest.approx(0.75)
     behind = Beliefs(np.array([0.5, 0]), covariance, [], luck=3)
     assert behind.chance_to_overtake(1, 0, runs=1) == pytest.approx(scipy.stats.norm.sf(1))
+
+
+def test_predictions_at_new_places_are_those_of_the_whole_posterior():
+    generator = np.random.default_rng(1)
+    positions = np.column_stack([generator.random(14), generator.integers(3, size=14)])
+    by_seed = [dict(enumerate(generator.normal(size=1 + place % 3).tolist())) for place in range(9)]
+    model = SeedModel(positions[:9], [True, False], by_seed)
+    pending = [(9, 0), (10, 0)]
+    whole = model.beliefs(list(positions[9:]), pending).after(pending)
+    means, sds = model.predictor(list(positions[9:11]))(positions[11:])
+    assert means == pytest.approx(whole.means[11:])
+    assert sds**2 == pytest.approx(np.diag(whole.covariance)[11:14])
+
+
+@pytest.mark.parametrize("objectives", [1, 2, 3])
+def test_the_expected_improvement_is_the_mean_volume_that_draws_add(objectives):
+    generator = np.random.default_rng(objectives)
+    points, least = generator.normal(size=(7, objectives)), np.full(objectives, -2.0)
+    means, sds = generator.normal(0.7, 0.3, objectives), generator.uniform(0.4, 0.9, objectives)
+    probes = generator.uniform(-2, 5, (400_000, 1, objectives))
+    is_open = ~(probes <= points).all(2).any(1)
+    is_beaten = (probes[:, 0] <= generator.normal(means, sds, (len(probes), objectives))).all(1)
+    predictions = [(means[[one]], sds[[one]]) for one in range(objectives)]
+    (found,) = improvement.expected_improvement(predictions, improvement.open_boxes(points.clip(-2), least))
+    assert found == pytest.approx(7**objectives * np.mean(is_open & is_beaten), rel=0.06)
+
+
+def test_a_candidate_is_snapped_to_the_position_of_a_configuration():
+    space = NESTED | {
+        "n": Range(low=2, high=300, type="int", log=True),
+        "step": Range(low=0.1, high=0.95, step=0.2),
+        "x": Range(low=1, high=9, when={"k": [3, 5]}),
+    }
+    coordinates = Coordinates(space)
+    anywhere = np.random.default_rng(0).uniform(0, 1, (300, 6)) * coordinates.lengths()
+    for place in coordinates.snapped(anywhere):
+        assert coordinates.position(coordinates.values_at(place)) == pytest.approx(tuple(place), abs=1e-3)
+
+
+def as_stored(search):
+    """What a new driver finds: the results, and the run that was under way."""
+    trials, owed = [], []
+    for trial in search.trials.values():
+        trials.append(Trial(trial.values, trial.number, dict(trial.scores), dict(trial.others)))
+        owed += [(trials[-1], seed) for seed in trial.unscored]
+    return Past(trials, owed=owed)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"runs": 26},
+        {"trials": 9, "race": False},
+        {"runs": 16, "sampler": "tpe"},
+        {"runs": 14, "sampler": "random"},
+        {"runs": 14, "metric": ["val/score", "cost"]},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("mid_run", [False, True])
+def test_one_worker_gets_the_same_runs_after_an_interruption_at_every_step(options, mid_run):
+    def score(values, seed):
+        if values["x"] > 1.2:
+            return [math.nan]
+        return [0.3 * noise(values, seed) - abs(math.log(values["x"] / 0.2)), -values["k"]][: 1 + ("metric" in options)]
+
+    def results(search):
+        return [(trial.values, trial.scores) for trial in search.trials.values()], search.best.values
+
+    unbroken = searched(SPACE, score, **options)[0]
+    search = new_search(SPACE, **options)
+    while asked := search.ask():
+        if not mid_run:
+            search.tell(*asked, score(asked[0].values, asked[1]))
+        past = as_stored(search)
+        search = new_search(SPACE, past, **options)
+        for _ in past.owed:  # what failed or was under way is run again first
+            trial, seed = search.ask()
+            search.tell(trial, seed, score(trial.values, seed))
+    assert results(search) == results(unbroken)
+
+
+def test_a_choice_stands_if_what_failed_fails_again():
+    trials = [Trial({"x": x}, x, dict.fromkeys(range(3 if x == 1 else 1), x)) for x in (1, 2)] + [Trial({"x": 3}, 3)]
+    past = Past(trials, owed=[(trials[2], 0)], choice=trials[0])
+    search, handed = searched({"x": [1, 2, 3]}, lambda values, seed: math.nan, past=past)
+    assert (search.best, handed) == (trials[0], [(3, 0)])
 
 
 def test_the_pareto_front_by_hand():

@@ -9,8 +9,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from protosweep.store import Configuration, SweepRecord
 from protosweep.store.home import JOB_COPY
-from protosweep.store.sweep_record import Configuration, SweepRecord
 from protosweep.system.environment import python_path
 from protosweep.system.progress import say
 

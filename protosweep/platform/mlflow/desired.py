@@ -11,8 +11,8 @@ from protosweep.platform.mlflow import upgrade
 from protosweep.runs.readers.readings import MAX_ROWS
 from protosweep.search_spaces.space import ends
 from protosweep.spec.metric_names import is_sealed, is_test
+from protosweep.store import RunFolder
 from protosweep.store.records import Record, unsealed
-from protosweep.store.run_folder import RunFolder
 from protosweep.store.sweep_record import TUNED, Configuration, Run, SweepRecord, is_complete
 from protosweep.system.files import digest, sqlite_uri
 from protosweep.system.secrets import SECRET_KEY, hide_in_text

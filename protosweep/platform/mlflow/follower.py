@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 from protosweep.errors import first_line
 from protosweep.platform.mlflow.background import FINISH
 from protosweep.platform.mlflow.places import without_secrets
-from protosweep.store import Store
-from protosweep.store.sweep_record import SweepRecord
+from protosweep.store import Store, SweepRecord
 from protosweep.system.progress import say
 
 if TYPE_CHECKING:

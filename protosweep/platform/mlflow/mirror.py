@@ -20,7 +20,7 @@ from protosweep.platform.mlflow.desired import (
 )
 from protosweep.platform.mlflow.places import is_in_the_home, tracking_uri, without_secrets
 from protosweep.platform.mlflow.writer import DESCRIPTION, HOME, Known, RunWriter, now, unless_edited
-from protosweep.store.sweep_record import Configuration, Run, SweepRecord, is_complete
+from protosweep.store import Configuration, Run, SweepRecord, is_complete
 from protosweep.system.files import digest
 from protosweep.system.secrets import hide_in_text, hider_for
 

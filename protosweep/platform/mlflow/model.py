@@ -13,10 +13,8 @@ import mlflow.pyfunc
 
 from protosweep.errors import InputError
 from protosweep.runs.python.imports import own_sources, source_root
-from protosweep.store import Store
-from protosweep.store.run_folder import RunFolder
-from protosweep.store.sweep_record import Run, SweepRecord
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.store import Run, RunFolder, Store, SweepRecord
+from protosweep.trainables.core import Workspace
 from protosweep.trainables.vision.saved import Query
 from protosweep.trainables.vision.saved_model import copy_model, load_model, method_of_run
 

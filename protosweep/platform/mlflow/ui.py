@@ -5,8 +5,7 @@ from protosweep.platform.mlflow.client import Tracker
 from protosweep.platform.mlflow.home_database import prepare_database
 from protosweep.platform.mlflow.places import SERVED, is_in_the_home, tracking_uri, without_secrets
 from protosweep.platform.mlflow.view import SEEDS_VIEW, VIEW, runs_page
-from protosweep.store import Store
-from protosweep.store.sweep_record import SweepRecord
+from protosweep.store import Store, SweepRecord
 
 
 def ui_arguments(store: Store, port: int) -> list[str]:

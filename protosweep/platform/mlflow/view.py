@@ -8,7 +8,7 @@ from typing import Any
 from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.platform.mlflow.desired import LABEL_SUFFIX, first_seed_name, mean_name, mixed_settings
 from protosweep.platform.mlflow.places import name_for
-from protosweep.store.sweep_record import Configuration
+from protosweep.store import Configuration
 
 VIEW, SEEDS_VIEW = "protosweep", "protosweep-seeds"
 VIEW_TAG, SEEDS_VIEW_TAG = (f"mlflow.sharedViewState.{name}" for name in (VIEW, SEEDS_VIEW))

@@ -16,7 +16,7 @@ from protosweep.reports.search_view import MATTERED_SECTION, is_drawn, of_search
 from protosweep.search_spaces.space import Space
 from protosweep.statistics import effects, stats
 from protosweep.statistics.seed_offsets import seed_free_means
-from protosweep.store.manifest import SearchInfo
+from protosweep.store import SearchInfo
 
 BETTER_SHARE = 0.5
 
@@ -75,4 +75,4 @@ def importance_parts(results: SweepResults) -> Iterator[Part]:
     yield from sorted(parts, key=lambda part: not isinstance(part, str))
 
 
-REPORTING = Reporting(sections={MATTERED_SECTION: importance_parts})
+REPORTINGS = [Reporting(sections={MATTERED_SECTION: importance_parts})]  # for every sweep

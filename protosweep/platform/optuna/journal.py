@@ -9,7 +9,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from protosweep.platform.optuna.sampler import as_choice, distribution
-from protosweep.store.sweep_record import Configuration, SweepRecord, is_complete
+from protosweep.store import Configuration, SweepRecord, is_complete
 from protosweep.system.files import replacing
 
 Outcome = tuple[TrialState, float | None]

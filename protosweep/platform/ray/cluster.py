@@ -21,7 +21,7 @@ from protosweep.spec.yaml_reader import parse_yaml
 from protosweep.store.home import JOB_COPY, Store
 from protosweep.store.locks import MOUNT_ADVICE, is_held, lock_at
 from protosweep.system.devices import hide_gpus
-from protosweep.system.environment import environment
+from protosweep.system.environment import environment, no_garbage_collection
 from protosweep.system.files import exists_now
 from protosweep.system.progress import say
 
@@ -54,18 +54,6 @@ def _own_sigterm_kept() -> Iterator[None]:
             signal.signal(signal.SIGTERM, handler)
 
 
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """If another thread frees one of Ray's handles while Ray is half shut down, Ray ends the process."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _amounts(resources: Mapping[str, float], kinds: Sequence[str]) -> str:
     words = {
         "CPU": f"{resources.get('CPU', 0):g} CPU",
@@ -89,7 +77,7 @@ class Cluster:
         self._exits = ExitStack()
 
     def close(self) -> None:
-        with _no_garbage_collection():
+        with no_garbage_collection():  # Ray ends the process if a handle is freed while it is half shut down
             self._exits.close()
         self.connected = False
 
@@ -265,6 +253,7 @@ def problem_here(witness: Path, paths: Sequence[str]) -> str | None:
 
 
 def _logged(log: str, gpu: float, function: Callable[..., Any], *arguments: Any) -> Any:
+    gc.set_threshold(50_000)  # this process ends with the call
     if not gpu:
         hide_gpus()
     with open(log, "a") as file, redirect_stderr(file):

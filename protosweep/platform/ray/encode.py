@@ -16,8 +16,7 @@ from protosweep.runs.sandbox.snapshot import required_snapshot
 from protosweep.sweeps.plan import Plan, Stage
 from protosweep.system.devices import hide_gpus
 from protosweep.system.progress import progress
-from protosweep.trainables.core.inputs import Inputs
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Inputs, Workspace
 
 if TYPE_CHECKING:
     from protosweep.backbones.image_work import ImageWork

@@ -1,5 +1,6 @@
 """Ray Data maps tasks over a pool of actors. An actor that dies takes only its own task with it."""
 
+import gc
 import json
 import logging
 import warnings
@@ -19,6 +20,7 @@ class _Actor:
     """The worker is made for the first task, so that its failure comes back as a plain message."""
 
     def __init__(self, new_worker: Callable[[], Worker]) -> None:
+        gc.set_threshold(50_000)  # it imports millions of objects, and trains nothing
         self.new_worker = new_worker
         self.worker: Worker | None = None
         self.failure: dict[str, str] = {}

@@ -19,7 +19,7 @@ from protosweep.runs.signals import stop_on_signals
 from protosweep.store import Store
 from protosweep.system.devices import cap_gpu_memory, hide_gpus
 from protosweep.system.files import exists_now
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Workspace
 
 REPORT_EVERY_SECONDS = 5.0
 

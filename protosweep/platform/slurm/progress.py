@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from protosweep.errors import listing
-from protosweep.store import Record, Store
-from protosweep.store.sweep_record import SweepRecord
+from protosweep.store import Record, Store, SweepRecord
 
 NONE = 3  # the exit status. A crash has another, and the job is then requeued
 

@@ -11,7 +11,7 @@ from protosweep.errors import InputError
 from protosweep.runs.surroundings import EXAMPLES_VARIABLE, OUT_VARIABLE
 from protosweep.system.columns import lists_of
 from protosweep.system.files import replacing
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Workspace
 
 workspaces_in_use: list[Workspace] = []
 

@@ -5,8 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from protosweep.store import upgrade
-from protosweep.store.run_folder import RunFolder
+from protosweep.store import RunFolder, upgrade
 from protosweep.system.files import Arrays, read_arrays, write_arrays, write_text
 
 History = list[dict[str, float]]

@@ -6,8 +6,7 @@ from typing import Any
 from protosweep.runs.attempt import Attempt, conclude
 from protosweep.runs.python.python_method import PythonMethod
 from protosweep.runs.readers.readings import numbers
-from protosweep.trainables.core.settings import Settings
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Settings, Workspace
 
 
 class FunctionMethod(PythonMethod):

@@ -20,9 +20,8 @@ from protosweep.runs.sandbox.project_inputs import ProjectInputs, content_paths,
 from protosweep.search_spaces.space import Space, ends, is_active, only_active
 from protosweep.spec import Spec
 from protosweep.system.environment import device_use, versions
-from protosweep.trainables.core.inputs import Inputs
+from protosweep.trainables.core import Inputs, Workspace
 from protosweep.trainables.core.settings import OWN, Settings
-from protosweep.trainables.core.workspace import Workspace
 
 
 class PythonMethod(Method):

@@ -12,8 +12,7 @@ from protosweep.runs.python.python_method import PythonMethod
 from protosweep.runs.readers.readings import numbers
 from protosweep.spec.metric_names import is_test
 from protosweep.system.files import read_arrays, write_arrays
-from protosweep.trainables.core.settings import Settings
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Settings, Workspace
 
 
 class TrainableMethod(PythonMethod):

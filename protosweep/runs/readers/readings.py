@@ -14,7 +14,7 @@ from protosweep.runs.readers import result_files
 from protosweep.runs.readers.result_files import Point
 from protosweep.spec.metric_names import is_sealed, is_test
 from protosweep.spec.sources import Source
-from protosweep.store.run_folder import RunFolder
+from protosweep.store import RunFolder
 from protosweep.store.sealed_text import Masker, is_under_a_test_name
 from protosweep.system.lines import lines_of
 

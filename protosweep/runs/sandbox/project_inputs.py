@@ -6,9 +6,8 @@ from collections.abc import Callable
 
 from protosweep.runs.sandbox.private_folder import PrivateFolder
 from protosweep.runs.sandbox.snapshot import Snapshot
-from protosweep.trainables.core.inputs import Inputs
+from protosweep.trainables.core import Inputs, Workspace
 from protosweep.trainables.core.settings import Content, Settings
-from protosweep.trainables.core.workspace import Workspace
 
 
 def content_paths(settings: Settings) -> dict[str, str]:

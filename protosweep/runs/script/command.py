@@ -19,13 +19,10 @@ from protosweep.search_spaces.space import Space, ends, is_active, only_active
 from protosweep.spec import Spec
 from protosweep.spec.metric_names import split_of
 from protosweep.spec.nesting import ABSENT, leaves
-from protosweep.store import Record, Store
-from protosweep.store.run_folder import RunFolder
+from protosweep.store import Record, RunFolder, Store
 from protosweep.system.environment import versions
 from protosweep.system.files import digest
-from protosweep.trainables.core.inputs import Inputs
-from protosweep.trainables.core.settings import Settings
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Inputs, Settings, Workspace
 
 NO_SEED = "the script is not given its seed, so its runs may be duplicates: put {seed} in the command or in params"
 

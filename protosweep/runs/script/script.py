@@ -17,7 +17,7 @@ from protosweep.runs.script.config_copy import config_with
 from protosweep.spec.nesting import ABSENT, leaves, value_at
 from protosweep.spec.sections import OwnCode
 from protosweep.spec.yaml_reader import MAX_BYTES, parse_yaml
-from protosweep.store.run_folder import RunFolder
+from protosweep.store import RunFolder
 from protosweep.system.files import read_user_text
 
 GIVEN_BY_THE_RUN = ("seed", "config", "out")

@@ -28,7 +28,7 @@ from protosweep.system.environment import outer_environment
 from protosweep.system.files import write_text
 from protosweep.system.lines import Lines
 from protosweep.system.progress import duration
-from protosweep.trainables.core.settings import Settings
+from protosweep.trainables.core import Settings
 
 LOOK_EVERY_SECONDS, LOOK_AT_FILES_SECONDS = 0.1, 1.0
 # Once the script has exited, a filter such as `tee` may still hold its last lines.

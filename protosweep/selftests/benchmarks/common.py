@@ -21,7 +21,7 @@ from protosweep.trainables.compositional.lgpro.learner import PrototypeLearner
 from protosweep.trainables.compositional.lgpro.method import LGPro
 from protosweep.trainables.compositional.lgpro.models import FullModel
 from protosweep.trainables.compositional.lgpro.settings import LGProSettings
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Workspace
 
 SHAPES = {"ut-zappos": (16, 12, 83), "mit-states": (115, 245, 1262), "cgqa": (413, 674, 5592)}
 GPU = torch.cuda.is_available()

@@ -8,7 +8,7 @@ from protosweep.search_spaces.space import size
 from protosweep.spec import Spec
 from protosweep.spec.metric_names import LOWER
 from protosweep.spec.nesting import ABSENT, value_at
-from protosweep.spec.spaces import flattened
+from protosweep.spec.spaces import flattened, read_domain
 from protosweep.spec.tested import has_space
 from protosweep.spec.yaml_reader import MAX_BYTES, parse_yaml
 from protosweep.store.upgrade.sweeps import Fields, sweep
@@ -50,7 +50,7 @@ def _sweep_of_format_1(written: Fields, runs: list[Fields], metrics: list[str]) 
     for (dataset, label, overrides), method in itertools.product(arms, {run["method"] for run in runs}):
         tag = digest([dataset, label, method])[:8]
         if has_space(overrides) and (trials := sum(key.startswith(f"search-{tag}-") for key in by_arm)):
-            space = flattened(overrides["space"])
+            space = {key: read_domain(key, domain) for key, domain in flattened(overrides["space"]).items()}
             tuned[tag] = {"tag": tag, "label": label, "dataset": dataset, "space": space, "trials": trials}
     tags = {(search["dataset"], search["label"]): tag for tag, search in tuned.items()}
 

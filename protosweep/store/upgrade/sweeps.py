@@ -38,17 +38,20 @@ def sweep(stored: Fields | None, listed: list[Fields], record_of: RecordOf) -> t
     chosen_by = "estimate" if spec.search.buys_seeds and not is_format_1 else "mean"
     configurations = [_configuration(one, proposer, chosen_by) for one in listed]
 
-    fields = {"mode": stored["identity"].get("search.mode", "max"), "tuned": [], "tested_seeds": [], "edits": []}
-    fields |= {"sequential": False, "never_active": [], "snapshots": {}, "slurm_job": "", "is_imported": False}
-    fields |= stored | {"format": FORMAT, "kept": {}}
+    fields: Fields = {"tuned": [], "never_active": [], "kept": {}} | stored | {"format": FORMAT}
     if fields.get("reports") is None:
         fields["reports"] = REPORTS
+    mode = stored.get("mode") or stored["identity"].get("search.mode")
+    fields["objective"] = {"metric": stored["metric"], "sign": LOWER if mode == "min" else HIGHER}
+    own = {"tag": "", "label": "", "dataset": "", "space": spec.space, "trials": stored["trials"]}
+    fields["searches"] = ([] if spec.compare else [own | {"repeat": spec.repeats[0]}]) + fields["tuned"]
     fields["identity"] = _identity(fields, spec, configurations)
     if is_format_1:
         fields["kept"] = _kept(spec, configurations, record_of)
-        for tag, trials in [("", fields["trials"]), *((one["tag"], one["trials"]) for one in fields["tuned"])]:
-            own = [one for one in configurations if one["phase"] == "search" and one["search"] == tag]
-            _mark_the_choice([one for one in own if one["state"] != "outside the space"], trials, fields, record_of)
+        searched = [one for one in configurations if one["phase"] == "search" and one["state"] != "outside the space"]
+        for search in fields["searches"]:
+            tried = [one for one in searched if one["search"] == search["tag"]]
+            _mark_the_choice(tried, search["trials"], fields["objective"], record_of)
     return fields, configurations
 
 
@@ -68,11 +71,11 @@ def _configuration(fields: Fields, proposer: str, chosen_by: str) -> Fields:
     return fields
 
 
-def _mark_the_choice(tried: list[Fields], trials: int, manifest: Fields, record_of: RecordOf) -> None:
+def _mark_the_choice(tried: list[Fields], trials: int, objective: Fields, record_of: RecordOf) -> None:
     """A search of format 1 stored none. If it has finished, it chose the best mean of those with every seed."""
     if len(tried) < trials or any(one["state"] == "chosen" for one in tried):
         return
-    means, metric, sign = {}, manifest["metric"], LOWER if manifest["mode"] == "min" else HIGHER
+    means, metric, sign = {}, objective["metric"], objective["sign"]
     for place, configuration in enumerate(tried):
         records = [record_of(run_id) or {"state": "waiting"} for run_id in configuration["runs"].values()]
         if configuration["state"] == "set aside":

@@ -17,7 +17,7 @@ from protosweep.trainables.classification.images import view_features
 from protosweep.trainables.classification.inputs import ClassifyInputs
 from protosweep.trainables.classification.mistakes import picture_outputs
 from protosweep.trainables.classification.settings import ClassifySettings
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Workspace
 from protosweep.trainables.vision.inputs import check_backbone
 from protosweep.trainables.vision.saved import Guesses, Query, Saved
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from protosweep.language.generate import Recipe, Subject, TextJob
+from protosweep.language.generate import Subject, TextJob
 from protosweep.trainables.classification.cosine import MeanPromptClassifier
 from protosweep.trainables.classification.inputs import ClassifyInputs
 from protosweep.trainables.classification.settings import ClassifySettings
@@ -29,18 +29,11 @@ class CuPLInputs(ClassifyInputs):
         if self.settings.descriptions:
             return None
         named = self.class_words()
-        subjects = [
-            Subject(
-                "class", key, tuple(self.settings.prompt(f"question_{number}", name=word) for number in range(1, 6))
-            )
-            for key, word in named.items()
-        ]
-        return TextJob(
-            Recipe(self.settings.llm, self.settings.temperature, self.settings.llm_seed, 1),
-            subjects,
-            self.settings.m,
-            words=named,
-        )
+        subjects = []
+        for key, word in named.items():
+            questions = tuple(self.settings.prompt(f"question_{number}", name=word) for number in range(1, 6))
+            subjects.append(Subject("class", key, questions))
+        return TextJob(self.recipe(seed, 1), subjects, self.settings.m, words=named)
 
     def texts(self, seed: int) -> list[list[str]]:
         job = self.text_job(seed)

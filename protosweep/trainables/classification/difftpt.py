@@ -16,7 +16,7 @@ from protosweep.numerics.views import similar_and_confident
 from protosweep.trainables.classification.inputs import ClassifyInputs
 from protosweep.trainables.classification.settings import Confident
 from protosweep.trainables.classification.tpt import TPT, TPTSettings
-from protosweep.trainables.core.places import Places
+from protosweep.trainables.core import Places
 from protosweep.trainables.core.settings import COST, OWN, STAGED, Content
 
 

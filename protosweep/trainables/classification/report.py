@@ -12,19 +12,11 @@ from protosweep.reports.document import Download, Figure, Gallery, Part, Term, c
 from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
 from protosweep.statistics.examples import PERCENT, Spread
-from protosweep.store.sweep_record import Configuration
+from protosweep.store import Configuration
 from protosweep.system.files import Arrays
 from protosweep.trainables.classification.mistakes import image_names, thumbnails
-from protosweep.trainables.vision.diagnostics import (
-    DIAGNOSTICS,
-    ECE,
-    Labelled,
-    Stored,
-    by_dataset,
-    kept_epoch_note,
-    metric_grid,
-    worst_labels,
-)
+from protosweep.trainables.vision import diagnostics
+from protosweep.trainables.vision.diagnostics import DIAGNOSTICS, ECE, Labelled, Stored, metric_grid
 
 RANDOM_ONLY_IN_SHOTS = ("linear-probe", "tip-adapter")
 ARMS_SHOWN = 6
@@ -89,10 +81,10 @@ def _predictions(arms: list[Stored]) -> Iterator[list[object]]:
 
 def _diagnostics(results: SweepResults) -> Iterator[Part]:
     yield from metric_grid(results, "Calibration", {"test/ece": "ECE ↓"})
-    yield from by_dataset(
-        results, "predicted", lambda arms: [*worst_labels(arms, _labelled), *_confusion_figures(arms)]
+    yield from diagnostics.for_each_dataset(
+        results, "predicted", lambda arms: [*diagnostics.worst_labels(arms, _labelled), *_confusion_figures(arms)]
     )
-    yield from by_dataset(results, "images", _pictures)
+    yield from diagnostics.for_each_dataset(results, "images", _pictures)
 
 
 def _ignores_seed(configuration: Configuration) -> bool:
@@ -115,6 +107,6 @@ REPORTING = Reporting(
     sections={DIAGNOSTICS: _diagnostics},
     examples=_examples,
     ignores_seed=_ignores_seed,
-    notes=functools.partial(kept_epoch_note, measure="accuracy"),
+    notes=functools.partial(diagnostics.kept_epoch_note, measure="accuracy"),
     terms=[ECE, Term("shots", r"\bshots\b", "The labelled training images that a method gets of each class.")],
 )

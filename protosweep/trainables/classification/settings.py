@@ -7,8 +7,8 @@ from pydantic import Field, field_validator
 
 from protosweep.data.dataset import Dataset
 from protosweep.errors import InputError
+from protosweep.trainables.core import Workspace
 from protosweep.trainables.core.settings import COST, OWN, PROTOCOL, STAGED, When
-from protosweep.trainables.core.workspace import Workspace
 from protosweep.trainables.vision.recipe import Recipe
 from protosweep.trainables.vision.settings import BackboneName, VisionSettings
 

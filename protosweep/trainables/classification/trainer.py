@@ -14,7 +14,7 @@ from protosweep.system.files import Arrays, derive_seed
 from protosweep.trainables.classification.classifier import Classifier
 from protosweep.trainables.classification.settings import ClassifySettings, TrainingSettings
 from protosweep.trainables.classification.shots import LabelledInputs
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Workspace
 from protosweep.trainables.vision.checkpoints import load_training_state, training_state, under
 from protosweep.trainables.vision.recipe import Pace
 

@@ -16,7 +16,7 @@ from protosweep.trainables.compositional.inputs import CompositionalInputs
 from protosweep.trainables.compositional.model import Reader
 from protosweep.trainables.compositional.scorer import Scorer
 from protosweep.trainables.compositional.settings import CompositionalSettings
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Workspace
 from protosweep.trainables.vision.checkpoints import under
 from protosweep.trainables.vision.inputs import check_backbone, encoder_in
 from protosweep.trainables.vision.saved import Guesses, Query, Saved

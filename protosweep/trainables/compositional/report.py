@@ -11,6 +11,7 @@ import numpy as np
 
 from protosweep.analysis.example_scores import sample_in_order
 from protosweep.analysis.numbers import number
+from protosweep.analysis.sweep_runs import by_dataset
 from protosweep.numerics.curve import Leaders, curve, curve_metrics
 from protosweep.reports import figures
 from protosweep.reports.document import Figure, Grid, Part, Term
@@ -19,17 +20,10 @@ from protosweep.reports.results import SweepResults
 from protosweep.reports.write import TABLE_SECTION
 from protosweep.statistics import resamples, stats
 from protosweep.statistics.examples import PERCENT, Spread
+from protosweep.store import Configuration
 from protosweep.system.files import Arrays
-from protosweep.trainables.vision.diagnostics import (
-    DIAGNOSTICS,
-    ECE,
-    Labelled,
-    Stored,
-    by_dataset,
-    kept_epoch_note,
-    metric_grid,
-    worst_labels,
-)
+from protosweep.trainables.vision import diagnostics
+from protosweep.trainables.vision.diagnostics import DIAGNOSTICS, ECE, Labelled, Stored, metric_grid
 
 FIGURES = [f"{world}/{name}" for world in ("closed", "open") for name in ("seen", "unseen", "hm", "auc")]
 CALIBRATION = {"test/open/fpr95": "FPR at 95% TPR ↓", "test/open/ece": "ECE on unseen images ↓"}
@@ -130,45 +124,29 @@ def _all_figures(results: SweepResults) -> Iterator[Part]:
 
 def _diagnostics(results: SweepResults) -> Iterator[Part]:
     yield from metric_grid(results, "False positives and calibration", CALIBRATION)
-    yield from by_dataset(
-        results, "closed/truth", lambda arms: [*_stratified(arms), *worst_labels(arms, _labelled), *_curves(arms)]
+    yield from diagnostics.for_each_dataset(
+        results,
+        "closed/truth",
+        lambda arms: [*_stratified(arms), *diagnostics.worst_labels(arms, _labelled), *_curves(arms)],
     )
 
 
+def _variances(results: SweepResults, group: list[Configuration], metric: str) -> Iterator[list[str]]:
+    sds = {one.key: statistics.stdev(values) for one in group if (values := results.values(one, metric))}
+    whole = sds.get(max(group, key=lambda one: len(one.params["vary"])).key)
+    for one in group:
+        if (sd := sds.get(one.key)) is not None:
+            interval = "[{}, {}]".format(*map(number, stats.sd_interval(sd, len(one.runs))))
+            yield [", ".join(one.params["vary"]), number(sd), interval, f"{(sd / whole) ** 2:.0%}" if whole else "–"]
+
+
 def variance_parts(results: SweepResults) -> Iterator[Part]:
-    configurations = [
-        configuration
-        for configuration in results.complete(results.final)
-        if "vary" in configuration.params and len(configuration.runs) > 1
-    ]
-    if len({tuple(configuration.params["vary"]) for configuration in configurations}) < 2:
+    varied = [one for one in results.complete(results.final) if "vary" in one.params and len(one.runs) > 1]
+    if len({tuple(one.params["vary"]) for one in varied}) < 2:
         return
-    for (dataset, group), metric in itertools.product(
-        [
-            (name, list(group))
-            for name, group in itertools.groupby(configurations, key=lambda configuration: configuration.dataset)
-        ],
-        results.metrics,
-    ):
-        spreads = {
-            configuration.key: statistics.stdev(values)
-            for configuration in group
-            if (values := results.values(configuration, metric))
-        }
-        whole = spreads.get(max(group, key=lambda configuration: len(configuration.params["vary"])).key)
-        rows = [
-            [
-                ", ".join(configuration.params["vary"]),
-                number(sd := spreads[configuration.key]),
-                "[{}, {}]".format(*map(number, stats.sd_interval(sd, len(configuration.runs)))),
-                f"{(sd / whole) ** 2:.0%}" if whole else "–",
-            ]
-            for configuration in group
-            if configuration.key in spreads
-        ]
-        yield Grid(
-            f"{dataset} {metric}".strip(), ["streams that vary", "sd", "95% interval", "share of the variance"], rows
-        )
+    header = ["streams that vary", "sd", "95% interval", "share of the variance"]
+    for (dataset, group), metric in itertools.product(by_dataset(varied).items(), results.metrics):
+        yield Grid(f"{dataset} {metric}".strip(), header, list(_variances(results, group, metric)))
     yield "Streams interact, and each sd is an estimate, so the shares need not add up to 100%."
 
 
@@ -176,6 +154,6 @@ REPORTING = Reporting(
     sections={TABLE_SECTION: _all_figures, "Sources of variance": variance_parts, DIAGNOSTICS: _diagnostics},
     examples=spreads,
     signs=dict.fromkeys(FIGURES, 1),
-    notes=functools.partial(kept_epoch_note, measure="closed/auc"),
+    notes=functools.partial(diagnostics.kept_epoch_note, measure="closed/auc"),
     terms=TERMS,
 )

@@ -16,7 +16,7 @@ from protosweep.trainables.compositional.evaluation import Candidates, closed_wo
 from protosweep.trainables.compositional.method import CompositionalMethod
 from protosweep.trainables.compositional.settings import CompositionalSettings, TrainingSettings
 from protosweep.trainables.compositional.tuned_settings import TunedSettings
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Workspace
 from protosweep.trainables.vision.checkpoints import load_training_state, training_state, under
 from protosweep.trainables.vision.recipe import Pace
 

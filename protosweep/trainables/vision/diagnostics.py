@@ -1,6 +1,5 @@
 """What the methods' report sections share. They read what finished runs stored, and train nothing."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +8,11 @@ import numpy as np
 
 from protosweep.analysis.numbers import mean_and_sd, number
 from protosweep.analysis.sigma import Advice
+from protosweep.analysis.sweep_runs import by_dataset
 from protosweep.reports.document import Download, Figure, Gallery, Grid, Part, Term
 from protosweep.reports.results import SweepResults
 from protosweep.statistics import stats
-from protosweep.store.sweep_record import Configuration
+from protosweep.store import Configuration
 from protosweep.system.files import Arrays, read_arrays
 
 DIAGNOSTICS = "Diagnostics"
@@ -55,12 +55,11 @@ def metric_grid(results: SweepResults, title: str, columns: dict[str, str]) -> I
         yield Grid(title, ["arm", *(columns[metric] for metric in present)], cells)
 
 
-def by_dataset(
+def for_each_dataset(
     results: SweepResults, output: str, parts_of: Callable[[list[Stored]], Iterable[Grid | Figure | Gallery | Download]]
 ) -> Iterator[Part]:
     """The parts for each data set's complete arms whose test left the array `output`."""
-    groups = itertools.groupby(results.complete(results.final), key=lambda configuration: configuration.dataset)
-    for index, (dataset, configurations) in enumerate(groups):
+    for index, (dataset, configurations) in enumerate(by_dataset(results.complete(results.final)).items()):
         arms = [arm for one in configurations if (arm := _stored(results, one)) and output in arm.test[0]]
         prefix = f"{dataset}: " if dataset else ""
         for part in parts_of(arms) if arms else ():

@@ -9,8 +9,7 @@ import numpy as np
 from protosweep.errors import InputError
 from protosweep.runs.python.calls import workspaces_in_use
 from protosweep.store import Store
-from protosweep.trainables.core.places import Places
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Places, Workspace
 
 if TYPE_CHECKING:
     from protosweep.backbones.encoder import Encoder

@@ -10,13 +10,14 @@ from protosweep.data.check import Findings, checked
 from protosweep.data.dataset import Dataset, Kind
 from protosweep.errors import InputError
 from protosweep.language.bank import TextBank
+from protosweep.language.generate import Recipe
 from protosweep.system.devices import Precision
-from protosweep.system.files import digest
-from protosweep.trainables.core.inputs import Inputs
+from protosweep.system.files import derive_seed, digest
+from protosweep.trainables.core import Inputs, Workspace
 from protosweep.trainables.core.places import DATA_KEYS, TEXT_KEYS
 from protosweep.trainables.core.settings import Content
-from protosweep.trainables.core.workspace import Workspace
 from protosweep.trainables.vision.saved import Saved
+from protosweep.trainables.vision.settings import LLMSettings
 
 LABELS = {"classes": "class labels", "compositional": "attribute and object labels"}
 MAX_WARNINGS = 5
@@ -62,6 +63,15 @@ class VisionInputs(Inputs):
 
     def data_keys(self) -> list[str]:
         return [key for key in DATA_KEYS if getattr(self.settings, key, None)]
+
+    def text_follows_seed(self) -> bool:
+        return isinstance(self.settings, LLMSettings) and "text" in getattr(self.settings, "vary", ())
+
+    def recipe(self, seed: int, lines_per_call: int) -> Recipe:
+        """For a method with `LLMSettings`."""
+        settings = self.settings
+        text_seed = derive_seed(settings.llm_seed, seed) if self.text_follows_seed() else settings.llm_seed
+        return Recipe(settings.llm, settings.temperature, text_seed, lines_per_call)
 
     def texts(self, seed: int) -> list[list[str]] | None:
         """The lines of text that a run uses, for each primitive or class."""

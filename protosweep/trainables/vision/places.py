@@ -9,7 +9,7 @@ from protosweep.data.readers import data_kind
 from protosweep.language.engines import split_name, with_origin
 from protosweep.store import Store
 from protosweep.system.hub import holds_model
-from protosweep.trainables.core.places import Places
+from protosweep.trainables.core import Places
 
 
 def find_data(places: Places, text: str) -> str:

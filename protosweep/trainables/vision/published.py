@@ -8,13 +8,15 @@ from typing import Any
 import yaml
 
 from protosweep.analysis.numbers import interval_text, mean_and_sd, number, p_value
+from protosweep.analysis.sweep_runs import by_dataset
 from protosweep.reports.document import Grid, Part
 from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
 from protosweep.search_spaces import FOLDER
 from protosweep.statistics import stats
 from protosweep.statistics.comparison import Test, correct
-from protosweep.store.sweep_record import Configuration
+from protosweep.store import Configuration
+from protosweep.trainables.core.places import TEXT_KEYS
 
 RULING = {"better": "holds", "worse": "contradicted", "untested": "untested"}
 
@@ -30,63 +32,52 @@ def published_tables() -> dict[str, Any]:
     }
 
 
+def _tested_on(configuration: Configuration) -> str:
+    return Path(str(configuration.params.get("test_data") or configuration.params.get("data"))).name
+
+
 def _counterpart(configurations: list[Configuration], table: dict[str, Any]) -> str:
     """The published data set that these runs are on, or failing that the table's first."""
-    names = (
-        configurations[0].dataset,
-        Path(str(configurations[0].params.get("test_data") or configurations[0].params.get("data"))).name,
-    )
-    matches = [
-        known for known in table["figures"] if any(name == known or name.startswith(f"{known}-") for name in names)
-    ]
+    names = configurations[0].dataset, _tested_on(configurations[0])
+    matches = [known for known in table["figures"] if any(f"{name}-".startswith(f"{known}-") for name in names)]
     return max(matches, key=len, default=next(iter(table["figures"])))
 
 
 def published_parts(results: SweepResults) -> Iterator[Part]:
-    name = results.sweep.spec.published
-    table = published_tables().get(name) if name else None
-    by_dataset: dict[str, list[Configuration]] = {}
-    for configuration in results.complete(results.final):
-        by_dataset.setdefault(configuration.dataset, []).append(configuration)
-    if table is None or not by_dataset:
+    table, groups = (
+        published_tables().get(results.sweep.spec.published or ""),
+        by_dataset(results.complete(results.final)),
+    )
+    if table is None or not groups:
         return
     yield f"Figures marked quoted are from {table['paper']}, {table['source']}. They were not measured here."
     yield from _claims(results, table)
-    for configurations in by_dataset.values():
-        name = _counterpart(configurations, table)
+    for group in groups.values():
+        name, own = _counterpart(group, table), _tested_on(group[0])
         quoted, rows = table["figures"][name], []
-        for label in dict.fromkeys([*(configuration.label for configuration in configurations), *quoted]):
-            for configuration in (configuration for configuration in configurations if configuration.label == label):
+        for label in dict.fromkeys([*(one.label for one in group), *quoted]):
+            for configuration in (one for one in group if one.label == label):
                 found = [results.values(configuration, metric) for metric in table["metrics"]]
                 rows.append([label, "measured", *(mean_and_sd(stats.summarise(one)) if one else "–" for one in found)])
             if label in quoted:
                 rows.append([label, "quoted", *("–" if value is None else str(value) for value in quoted[label])])
-        own = Path(str(configurations[0].params.get("test_data") or configurations[0].params.get("data"))).name
         if metrics := [metric.removeprefix("test/") for metric in table["metrics"]]:
             yield Grid(f"Measured on {own}; quoted for {name}", ["arm", "source", *metrics], rows)
-        differences = [["data", name, own]] if own != name else []
-        for key, value in table["settings"].items():
-            used = {
-                str(configuration.params[key])
-                for configuration in configurations
-                if key in configuration.params and key not in configuration.values
-            }
-            differences += [[key, str(value), other] for other in sorted(used - {str(value)})]
-        differences += [
-            [key, "an LLM's text", Path(path).name]
-            for key in ("descriptions", "concepts")
-            if (
-                path := next(
-                    (configuration.params[key] for configuration in configurations if configuration.params.get(key)),
-                    None,
-                )
-            )
-        ]
-        if (seeds := max(len(configuration.runs) for configuration in configurations)) != 3:
-            differences.append(["seeds", "3", str(seeds)])
-        if differences:
+        other_data = [["data", name, own]] if own != name else []
+        if differences := [*other_data, *_other_settings(group, table["settings"])]:
             yield Grid("Settings that differ", ["setting", "published", "here"], differences)
     yield from table.get("notes", [])
+
+
+def _other_settings(group: list[Configuration], published: dict[str, Any]) -> Iterator[list[str]]:
+    for key, value in published.items():
+        used = {str(one.params[key]) for one in group if key in one.params and key not in one.values}
+        yield from ([key, str(value), other] for other in sorted(used - {str(value)}))
+    for key in TEXT_KEYS:
+        if paths := [one.params[key] for one in group if one.params.get(key)]:
+            yield [key, "an LLM's text", Path(paths[0]).name]
+    if (seeds := max(len(one.runs) for one in group)) != 3:
+        yield ["seeds", "3", str(seeds)]
 
 
 def _claimed_gain(table: dict[str, Any], dataset: str, arm: str, other: str, metric: str) -> float | None:

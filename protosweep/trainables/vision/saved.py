@@ -7,8 +7,7 @@ from typing import Any
 
 from protosweep.data.images import rescaled
 from protosweep.system.files import Arrays
-from protosweep.trainables.core.settings import Settings
-from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.core import Settings, Workspace
 
 Guesses = list[dict[str, Any]]
 

@@ -9,9 +9,8 @@ from protosweep.runs.loading import load_method, python_method
 from protosweep.runs.python.imports import import_from_folders
 from protosweep.runs.python.python_method import PythonMethod
 from protosweep.runs.sandbox.snapshot import stored_snapshot
-from protosweep.store import Record, Store
+from protosweep.store import Record, RunFolder, Store
 from protosweep.store.records import read_record
-from protosweep.store.run_folder import RunFolder
 from protosweep.system.files import read_arrays, write_json
 from protosweep.trainables.vision.saved import Saved
 

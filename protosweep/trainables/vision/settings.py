@@ -8,7 +8,7 @@ from protosweep.errors import unknown
 from protosweep.language.prompts import PROMPTS, fill
 from protosweep.numerics.transport import Solver
 from protosweep.system.devices import Precision
-from protosweep.trainables.core.places import Places
+from protosweep.trainables.core import Places
 from protosweep.trainables.core.settings import COST, PROTOCOL, RECIPE, STAGED, Content, Located, Settings, When
 from protosweep.trainables.vision.places import find_backbone, find_data, find_llm
 

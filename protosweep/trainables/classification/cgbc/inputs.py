@@ -15,43 +15,23 @@ class CGBCInputs(ClassifyInputs):
     settings: CGBCSettings
 
     def text_job(self, seed: int) -> TextJob | None:
-        if self.settings.concepts:
+        settings = self.settings
+        if settings.concepts:
             return None
-        named = self.class_words()
-        words = list(named.values())
-        fingerprint = encoder_in(self.workspace, self.settings.backbone).fingerprint
-        choices = TextChoices(self.settings.backbone, fingerprint, self.workspace.store, self.workspace.download)
-        others = (
-            choices.hard_negatives(words, self.settings.negatives)
-            if self.settings.contrast == "discriminative"
-            else [[]] * len(words)
-        )
-        subjects = [
-            Subject(
-                "class",
-                key,
-                (
-                    self.settings.prompt(
-                        f"{self.settings.contrast}_{self.settings.style}",
-                        name=word,
-                        others=", ".join(near),
-                        count=CONCEPTS_PER_CALL,
-                    ),
-                ),
-                self.settings.prompt("concept_lead", name=word) if self.settings.style == "sample" else "",
-                keep_lead=False,
-            )
-            for (key, word), near in zip(named.items(), others, strict=True)
-        ]
-        keep = functools.partial(choices.without_near_copies, similarity=self.settings.similarity)
-        per_reply = CONCEPTS_PER_CALL if self.settings.style == "list" else 1
-        return TextJob(
-            Recipe(self.settings.llm, self.settings.temperature, self.settings.llm_seed, per_reply, 24),
-            subjects,
-            self.settings.atoms,
-            keep,
-            named,
-        )
+        named, is_list = self.class_words(), settings.style == "list"
+        fingerprint = encoder_in(self.workspace, settings.backbone).fingerprint
+        choices = TextChoices(settings.backbone, fingerprint, self.workspace.store, self.workspace.download)
+        others: list[list[str]] = [[] for _ in named]
+        if settings.contrast == "discriminative":
+            others = choices.hard_negatives(list(named.values()), settings.negatives)
+        subjects, kind = [], f"{settings.contrast}_{settings.style}"
+        for (key, word), near in zip(named.items(), others, strict=True):
+            prompt = settings.prompt(kind, name=word, others=", ".join(near), count=CONCEPTS_PER_CALL)
+            lead = "" if is_list else settings.prompt("concept_lead", name=word)
+            subjects.append(Subject("class", key, (prompt,), lead, keep_lead=False))
+        keep = functools.partial(choices.without_near_copies, similarity=settings.similarity)
+        recipe = Recipe(settings.llm, settings.temperature, settings.llm_seed, CONCEPTS_PER_CALL if is_list else 1, 24)
+        return TextJob(recipe, subjects, settings.atoms, keep, named)
 
     def texts(self, seed: int) -> list[list[str]]:
         job = self.text_job(seed)

@@ -6,9 +6,8 @@ from protosweep.data.dataset import Dataset
 from protosweep.errors import InputError
 from protosweep.language import sources
 from protosweep.language.bank import TextBank
-from protosweep.language.generate import Recipe, Subject, TextJob
+from protosweep.language.generate import Subject, TextJob
 from protosweep.language.parsers import distinct
-from protosweep.system.files import derive_seed
 from protosweep.trainables.compositional.lgpro.anchors import embed_descriptions
 from protosweep.trainables.compositional.lgpro.settings import LGProSettings
 from protosweep.trainables.compositional.lgpro.trainer import PrototypeInputs
@@ -20,36 +19,22 @@ LINES_PER_CALL = 32
 class LGProInputs(PrototypeInputs):
     settings: LGProSettings
 
-    def text_follows_seed(self) -> bool:
-        return "text" in self.settings.vary
-
     def _primitives(self, dataset: Dataset) -> dict[str, dict[str, str]]:
         kinds = {"attr": dataset.attrs, "obj": dataset.objs}
         return {kind: dict(zip(names, self.settings.words(names), strict=True)) for kind, names in kinds.items()}
 
     def text_job(self, seed: int) -> TextJob | None:
-        if not self.settings.asks_an_llm:
+        settings = self.settings
+        if not settings.asks_an_llm:
             return None
-        subjects = [
-            Subject(
-                kind,
-                name,
-                (self.settings.prompt(f"{kind}_{self.settings.style}", name=word, count=LINES_PER_CALL),),
-                self.settings.prompt(f"{kind}_lead", name=word) if self.settings.style == "sample" else "",
-            )
-            for kind, words in self._primitives(self.dataset()).items()
-            for name, word in words.items()
-        ]
-        text_seed = (
-            derive_seed(self.settings.llm_seed, seed) if "text" in self.settings.vary else self.settings.llm_seed
-        )
-        recipe = Recipe(
-            self.settings.llm,
-            self.settings.temperature,
-            text_seed,
-            LINES_PER_CALL if self.settings.style == "list" else 1,
-        )
-        return TextJob(recipe, subjects, self.settings.n)
+        subjects, is_list = [], settings.style == "list"
+        for kind, words in self._primitives(self.dataset()).items():
+            for name, word in words.items():
+                prompt = settings.prompt(f"{kind}_{settings.style}", name=word, count=LINES_PER_CALL)
+                subjects.append(
+                    Subject(kind, name, (prompt,), "" if is_list else settings.prompt(f"{kind}_lead", name=word))
+                )
+        return TextJob(self.recipe(seed, LINES_PER_CALL if is_list else 1), subjects, settings.n)
 
     def texts(self, seed: int) -> list[list[str]] | None:
         if not self.settings.uses_text:

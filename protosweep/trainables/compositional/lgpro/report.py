@@ -13,7 +13,8 @@ from protosweep.reports import figures
 from protosweep.reports.document import Figure, Grid, Part, Term
 from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
-from protosweep.trainables.vision.diagnostics import DIAGNOSTICS, Stored, by_dataset, metric_grid
+from protosweep.trainables.vision import diagnostics
+from protosweep.trainables.vision.diagnostics import DIAGNOSTICS, Stored, metric_grid
 
 ARMS_IN_ALL_PAIRS = 4
 TERMS = [
@@ -111,14 +112,8 @@ def _budgets(arms: list[Stored]) -> Iterator[Grid | figures.Figure]:
     arm, own = adaptive[0], np.array(budgets[first])
     order = np.argsort(-own.mean(0), kind="stable")
     shown = dict.fromkeys([*order[:4], *order[-4:]])
-    extremes = [
-        [
-            (arm.about["attrs"] + arm.about["objs"])[index],
-            f"{own[:, index].mean():.1f}",
-            f"{own[:, index].min()} to {own[:, index].max()}",
-        ]
-        for index in shown
-    ]
+    words, means, least, most = arm.about["attrs"] + arm.about["objs"], own.mean(0), own.min(0), own.max(0)
+    extremes = [[words[index], f"{means[index]:.1f}", f"{least[index]} to {most[index]}"] for index in shown]
     yield Grid(f"The most and the fewest prototypes, {first}", ["primitive", "mean K*", "over seeds"], extremes)
     attrs, objs = np.split(own, [len(arm.about["attrs"])], axis=1)
     paint = functools.partial(budget_histogram, attrs=attrs.ravel(), objs=objs.ravel())
@@ -151,7 +146,9 @@ def _pictures(arms: list[Stored]) -> Iterator[figures.Figure]:
 
 def _diagnostics(results: SweepResults) -> Iterator[Part]:
     yield from metric_grid(results, "Prototype quality, on validation images", QUALITY)
-    yield from by_dataset(results, "closed/truth", lambda arms: [*_budgets(arms), *_drift(arms), *_pictures(arms)])
+    yield from diagnostics.for_each_dataset(
+        results, "closed/truth", lambda arms: [*_budgets(arms), *_drift(arms), *_pictures(arms)]
+    )
 
 
 REPORTING = Reporting(

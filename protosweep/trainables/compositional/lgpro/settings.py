@@ -6,8 +6,8 @@ from pydantic import Field, model_validator
 
 from protosweep.errors import InputError
 from protosweep.trainables.compositional.settings import PromptSettings
+from protosweep.trainables.core import Workspace
 from protosweep.trainables.core.settings import COST, EXECUTION, STAGED, SWITCH, When
-from protosweep.trainables.core.workspace import Workspace
 from protosweep.trainables.vision.settings import LLMSettings, Style, Temperature, TextFile, TransportSolver
 
 IF_FULL = When(lambda settings: settings.tuning == "full")

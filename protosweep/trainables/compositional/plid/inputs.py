@@ -8,8 +8,7 @@ from protosweep.backbones.image_work import ImageWork
 from protosweep.data.dataset import SPLITS
 from protosweep.errors import InputError
 from protosweep.language.bank import TextBank
-from protosweep.language.generate import Recipe, Subject, TextJob
-from protosweep.system.files import derive_seed
+from protosweep.language.generate import Subject, TextJob
 from protosweep.system.progress import progress
 from protosweep.trainables.compositional.inputs import CompositionalInputs
 from protosweep.trainables.compositional.plid.model import image_views
@@ -23,9 +22,6 @@ MOST_SENTENCES = 2_000_000  # with their replies, these fill a text bank
 
 class PLIDInputs(CompositionalInputs):
     settings: PLIDSettings
-
-    def text_follows_seed(self) -> bool:
-        return "text" in self.settings.vary
 
     def described_pairs(self) -> dict[str, str]:
         """Each candidate's name in a text bank, and its words.
@@ -54,18 +50,13 @@ class PLIDInputs(CompositionalInputs):
         if not settings.asks_an_llm:
             return None
         named, is_list = self.described_pairs(), settings.style == "list"
-        subjects = [
-            Subject(
-                "pair",
-                name,
-                (settings.prompt(f"pair_{settings.style}", name=words, count=LINES_PER_CALL),),
-                "" if is_list else settings.prompt("pair_lead", name=words),
+        subjects = []
+        for name, words in named.items():
+            prompt = settings.prompt(f"pair_{settings.style}", name=words, count=LINES_PER_CALL)
+            subjects.append(
+                Subject("pair", name, (prompt,), "" if is_list else settings.prompt("pair_lead", name=words))
             )
-            for name, words in named.items()
-        ]
-        text_seed = derive_seed(settings.llm_seed, seed) if self.text_follows_seed() else settings.llm_seed
-        recipe = Recipe(settings.llm, settings.temperature, text_seed, LINES_PER_CALL if is_list else 1)
-        return TextJob(recipe, subjects, settings.m, words=named)
+        return TextJob(self.recipe(seed, LINES_PER_CALL if is_list else 1), subjects, settings.m, words=named)
 
     def texts(self, seed: int) -> list[list[str]]:
         if job := self.text_job(seed):
