@@ -25,5 +25,6 @@ print(f"Of {options.null_repeats} searches in which all is equal:", *sorted(coun
 
 for shape, (key, _) in simulation.SHAPES.items():
     searches = [simulation.searched(repeat, shape, 2, options.trials) for repeat in range(options.repeats)]
-    found = sum(key in simulation.called_important(search) for search in searches)
-    print(f"a {shape} of 2 sds is found in {found} of {options.repeats}", flush=True)
+    named = [simulation.called_important(search) for search in searches]
+    found, others = sum(key in own for own in named), sum(bool(own - {key}) for own in named)
+    print(f"a {shape} of 2 sds is found in {found} of {options.repeats}, and another setting in {others}", flush=True)

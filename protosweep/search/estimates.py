@@ -25,7 +25,7 @@ def _by_seed(task: Task, trials: Sequence[Trial], objective: int) -> list[dict[i
     if objective:
         return [{0: trial.means[objective] if trial.scores else -math.inf} for trial in trials]
     by_seed = [dict(sorted(trial.scores.items())) or {task.options.seeds[0]: -math.inf} for trial in trials]
-    return by_seed if task.options.buys_seeds else [{0: mean} for mean in seed_free_means(by_seed)]
+    return by_seed if task.options.buys_seeds else [{0: mean} for mean in seed_free_means(by_seed).tolist()]
 
 
 def _modelled(task: Task, trials: list[Trial]) -> list[Trial]:

@@ -14,6 +14,7 @@ from protosweep.statistics.ranking import pareto_front
 AT_RANDOM, PARENTS, CHILDREN = 512, 8, 24  # candidates
 STEPS = (0.3, 0.15, 0.05, 0.02)  # how far a child lies from its parent in each round, as a share of an axis
 DARING = 2  # times the model's sd. With its own, the search stays too long on the first hill that it finds
+LEAST_GAP = 0.009  # on some axis, from all that were tried. Anything nearer would only be one more seed of that
 MAX_BOXES = 500
 FAR = 1e3  # infinity, on the scale of normal scores
 
@@ -46,7 +47,8 @@ def promising(
         children = coordinates.snapped(_nearby(np.repeat(parents, CHILDREN, 0), step, coordinates, generator))
         places, first = np.unique(np.vstack([places, children]), axis=0, return_index=True)
         worths = np.concatenate([worths, worth(children)])[first]
-    return (coordinates.values_at(places[place]) for place in np.argsort(-worths, kind="stable"))
+    is_new = scipy.spatial.distance.cdist(places, tried, "chebyshev").min(1) > LEAST_GAP
+    return (coordinates.values_at(places[place]) for place in np.argsort(-worths, kind="stable") if is_new[place])
 
 
 def _nearby(places: np.ndarray, step: float, coordinates: Coordinates, generator: np.random.Generator) -> np.ndarray:

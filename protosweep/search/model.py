@@ -108,19 +108,19 @@ class SeedModel:
         return Beliefs(means, self._prior(positions, asked, asked) - known.T @ known, runs, luck)
 
     def predictor(self, pending: Sequence[Sequence[float]]) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
-        """A function from new positions to their qualities' means and sds.
+        """A function from new positions to the means and sds of the smooth part, which is all that a search can aim at.
 
         It is as sure as it will be once the `pending` positions have had their first run.
         """
         positions, first_seed = np.vstack([self.positions, *pending]), self.runs[0][1]
         runs = [*self.runs, *((place, first_seed) for place in range(len(self.positions), len(positions)))]
         whitening = _inverse_root(self._prior(positions, runs, runs)) if pending else self._whitening
-        smooth, peculiar = np.exp(self.logs[:2])
+        smooth = np.exp(self.logs[0])
 
         def predict(new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             alike = _matern(self._squared_distances(positions, new))[0]
             known = whitening @ (smooth * alike[[place for place, _ in runs]] + SHARED)
-            variances = smooth + peculiar + SHARED - np.square(known).sum(0)
+            variances = smooth + SHARED - np.square(known).sum(0)
             return self._whitening @ self.scores @ known[: len(self.runs)], np.sqrt(np.maximum(variances, 1e-12))
 
         return predict

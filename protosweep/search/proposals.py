@@ -15,7 +15,7 @@ from protosweep.system.files import derive_seed, digest
 
 FIRST_AT_RANDOM = 6
 FEWEST_RESULTS = 2  # a Gaussian process learns nothing from fewer
-TRIES = {"model": 50, "tpe": 5, "random": 200}  # to find a new configuration, before the next of these is asked
+TRIES = {"model": 5, "tpe": 5, "random": 200}  # to find a new configuration, before the next of these is asked
 
 
 class Sampler(Protocol):

@@ -131,7 +131,7 @@ class Search:
         """The sampler hears of a configuration once: of its first seed where seeds are bought, and else of all."""
         buys_seeds = self.options.buys_seeds
         has_ended = not trial.running and not self._seeds_owed_to(trial)
-        if trial.number in self._pending and trial.has_a_result and (has_ended or buys_seeds):
+        if trial.number in self._pending and (trial.scores or trial.is_out) and (has_ended or buys_seeds):
             del self._pending[trial.number]
             first, scores = self.options.seeds[0], [-math.inf] * (1 + len(self.options.other_metrics))
             if buys_seeds and first in trial.scores:

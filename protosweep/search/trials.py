@@ -48,10 +48,6 @@ class Trial:
         """Whether a run of it has failed or was pruned, so that it cannot be chosen."""
         return len(self.unscored) > len(self.running)
 
-    @property
-    def has_a_result(self) -> bool:
-        return bool(self.scores) or self.is_out
-
 
 @dataclass(frozen=True)
 class Task:

@@ -8,6 +8,7 @@ import scipy
 
 from protosweep.search_spaces.space import Domain, Range, Space
 from protosweep.statistics.seed_offsets import seed_free_means
+from protosweep.statistics.stats import LEVEL, ROUNDING
 
 SHUFFLES = 1999
 MIN_CONFIGURATIONS = 8
@@ -47,14 +48,29 @@ def _surprise(shapes: list[np.ndarray], scores: np.ndarray, seeds: np.ndarray) -
 def chances(
     space: Space, configurations: Sequence[Mapping[str, Any]], by_seed: Sequence[Mapping[int, float]]
 ) -> dict[str, float]:
-    """For each setting, how often shuffled scores let any setting look as important. This corrects for their number."""
+    """For each setting, how often shuffled scores let any setting look as important. This corrects for their number.
+
+    What a setting that passes explains is taken out before the others are tested. A search ties its settings
+    together, so one that does nothing would otherwise pass on the strength of one that does.
+    """
     places = np.arange(len(configurations))
     orders = np.vstack([places, np.random.default_rng(0).permuted(np.tile(places, (SHUFFLES, 1)), axis=1)])
     scores, seeds = seed_free_means(by_seed), np.array([len(own) for own in by_seed])
-    surprises = {}
-    for key, domain in space.items():
-        if active := [place for place in places if key in configurations[place]]:
-            shapes, drawn = _shapes([configurations[place][key] for place in active], domain), orders[:, active]
-            surprises[key] = _surprise(shapes, scores[drawn], seeds[drawn])
-    largest = np.max(list(surprises.values()), axis=0)
-    return {key: float(np.mean(largest >= own[0] - 1e-9)) for key, own in surprises.items()}
+    active = {key: own for key in space if (own := [place for place in places if key in configurations[place]])}
+    shapes = {key: _shapes([configurations[place][key] for place in own], space[key]) for key, own in active.items()}
+    found, explaining, left = dict.fromkeys(active, 0.0), np.ones((len(places), 1)), scores
+    while active:
+        surprises = {
+            key: _surprise(shapes[key], left[orders[:, own]], seeds[orders[:, own]]) for key, own in active.items()
+        }
+        largest = np.max(list(surprises.values()), axis=0)
+        found |= {key: float(np.mean(largest >= own[0] - 1e-9)) for key, own in surprises.items()}
+        first = max(surprises, key=lambda key: surprises[key][0])
+        if found[first] >= LEVEL:
+            break
+        columns = np.zeros((len(places), shapes[first][-1].shape[1]))
+        columns[active.pop(first)] = shapes[first][-1]
+        explaining = np.hstack([explaining, columns])
+        left = scores - explaining @ np.linalg.lstsq(explaining, scores)[0]
+        left[np.abs(left) < ROUNDING * np.abs(scores).max()] = 0
+    return found

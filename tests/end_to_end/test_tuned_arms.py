@@ -4,10 +4,13 @@ import statistics
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import protosweep
 from protosweep import InputError
+from protosweep.search_spaces.space import Range
+from protosweep.statistics import effects
 from protosweep.statistics.seed_offsets import seed_free_means
 from tests import support
 from tests.support import simulation
@@ -201,6 +204,14 @@ def test_a_setting_is_rarely_called_important_when_none_is_and_mostly_when_one_i
 
     assert sum(bool(called_important(repeat, 0, trials=12)) for repeat in range(40)) <= 5
     assert sum("y" in called_important(repeat, 2, race=False) for repeat in range(20)) >= 14
+
+
+def test_a_setting_does_not_matter_just_because_the_search_moved_it_with_one_that_does():
+    generator, space = np.random.default_rng(0), dict.fromkeys(["real", "companion", "weak"], Range(low=-9, high=9))
+    real, weak, apart, noise = generator.normal(size=(4, 30))
+    tried = [dict(zip(space, values, strict=True)) for values in zip(real, real + apart / 3, weak, strict=True)]
+    chances = effects.chances(space, tried, [{0: score} for score in 9 * real + weak + noise / 3])
+    assert {key for key, chance in chances.items() if chance < 0.05} == {"real", "weak"}
 
 
 def test_a_seed_that_is_bad_for_all_does_not_count_against_a_configuration_that_had_no_other():

@@ -152,12 +152,11 @@ def test_a_proposal_has_few_digits_so_that_a_rounding_error_is_no_new_configurat
     assert Coordinates({"x": domain}).values_at([share_of(domain, proposed)]) == {"x": taken}
 
 
-def test_a_search_that_ends_at_an_edge_trains_that_edge_once():
-    search, _ = searched(
-        {"x": Range(low=1e-4, high=1e-2, log=True)}, lambda values, seed: values["x"], trials=12, seeds=1
-    )
-    near = [trial.values["x"] for trial in search.trials.values() if trial.values["x"] > 0.009999]
-    assert near == [0.01]
+def test_a_search_that_ends_at_an_edge_trains_nothing_just_beside_it():
+    search, _ = searched(LINE, lambda values, seed: values["x"], trials=14, seeds=1)
+    xs = [trial.values["x"] for trial in search.trials.values()]
+    assert max(xs) > 0.99
+    assert all(abs(xs[place] - other) > 0.008 for place in range(6, 14) for other in xs[:place])
 
 
 def test_a_range_of_a_trillion_steps_is_searched_on_its_steps():
@@ -236,7 +235,8 @@ def test_predictions_at_new_places_are_those_of_the_whole_posterior():
     whole = model.beliefs(list(positions[9:]), pending).after(pending)
     means, sds = model.predictor(list(positions[9:11]))(positions[11:])
     assert means == pytest.approx(whole.means[11:])
-    assert sds**2 == pytest.approx(np.diag(whole.covariance)[11:14])
+    peculiar = np.exp(model.logs[1])
+    assert sds**2 + peculiar == pytest.approx(np.diag(whole.covariance)[11:14])
 
 
 @pytest.mark.parametrize("objectives", [1, 2, 3])
