@@ -1,17 +1,23 @@
-"""Install protosweep as users do, outside the checkout, and run the real demo: `python -m tests.installs`.
+"""Install protosweep as users do, outside the checkout: `python -m tests.installs skinny` or `... full`.
 
-It needs uv, and the last commit is what it installs. The runs share one home, so the models encode only once.
+It needs uv, and the last commit is what a git address installs. The skinny package is installed in six ways, and then
+follows the tutorial. The full one runs the real demo, in one home, so that the models encode only once.
 """
 
 import argparse
+import itertools
 import json
 import os
+import shutil
 import subprocess
+import sys
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
-from tests.support import REPOSITORY
+from tests.support import REPOSITORY, blocks, free_port, mlflow_runs
+from tests.support.servers import Server
 
 PREDICT = "import json, sys, mlflow; print(json.dumps(mlflow.pyfunc.load_model(sys.argv[1]).predict(sys.argv[2:])))"
 
@@ -28,7 +34,39 @@ def new_environment(folder, *requirements):
     return folder / ".venv/bin"
 
 
-def check(scratch, home):
+def megabytes(folder):
+    return int(run("du", "--summarize", "--block-size=1MB", folder, folder=folder).split()[0])
+
+
+def check_skinny(scratch):
+    run("uv", "build", "--quiet", "--out-dir", scratch, folder=REPOSITORY / "skinny")
+    git = f"git+{REPOSITORY.as_uri()}#subdirectory=skinny"
+    sources = {"folder": REPOSITORY / "skinny", "wheel": next(scratch.glob("*.whl")), "git": git}
+    for installer, (name, source) in itertools.product(["pip", "uv"], sources.items()):
+        shutil.rmtree(scratch / "skinny", ignore_errors=True)
+        started = time.monotonic()
+        if installer == "uv":
+            programs = new_environment(scratch / "skinny", source)
+        else:
+            programs = scratch / "skinny/.venv/bin"
+            run(sys.executable, "-m", "venv", programs.parent, folder=scratch)
+            run(programs / "pip", "install", "--quiet", source, folder=scratch)
+        size, seconds = megabytes(programs.parent), time.monotonic() - started
+        assert size <= 1100 and not list(programs.parent.glob("lib/*/site-packages/torch"))
+        assert "sweep" in run(programs / "protosweep", "--help", folder=scratch)
+        print(f"with {installer}, from the {name}: {size} MB in {seconds:.0f} s", flush=True)
+
+    os.environ.update(PATH=f"{programs}{os.pathsep}{os.environ['PATH']}", PROTOSWEEP_HOME=str(scratch / "home"))
+    project = shutil.copytree(REPOSITORY / "examples/script", scratch / "spirals")
+    run("protosweep", "init", "train.py", "--yes", folder=project)
+    (project / "spec.yaml").write_text(blocks("tutorial.md", "yaml")[0])
+    print(run("protosweep", "sweep", "spec.yaml", folder=project))
+    port = free_port()
+    with closing(Server(["protosweep", "ui", "--port", str(port)], port)) as ui:
+        print(f"the tutorial's UI shows {len(mlflow_runs(ui.url, 'train')[1])} runs")
+
+
+def check_full(scratch, home):
     run("uv", "build", "--quiet", "--wheel", "--out-dir", scratch, folder=REPOSITORY)
     sources = {"wheel": next(scratch.glob("*.whl")), "git": f"git+{REPOSITORY.as_uri()}"}
     for name, source in sources.items():
@@ -50,7 +88,11 @@ def check(scratch, home):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("package", choices=["skinny", "full"])
     parser.add_argument("--home", type=Path, help="one that holds a demo already, to save time")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        check(Path(name), (options.home or Path(name, "home")).absolute())
+        if options.package == "skinny":
+            check_skinny(Path(name))
+        else:
+            check_full(Path(name), (options.home or Path(name, "home")).absolute())

@@ -80,14 +80,10 @@ class SweepRuns:
         complete = self.best_first(self.tried_in(search))
         return complete + [one for one in scored if len(self.scores(one)) < len(one.runs)]
 
-    @property
-    def objectives(self) -> list[str]:
-        return self.sweep.objectives
-
     def means_so_far(self, configuration: Configuration, seeds: Collection[int] = ()) -> list[float]:
         """Of each objective, over these seeds, or else over all that have finished."""
         done = [run for run in self.runs(configuration) if run.state == "done" and (run.seed in seeds or not seeds)]
-        return [statistics.fmean(run.metrics[metric] for run in done) for metric in self.objectives]
+        return [statistics.fmean(run.metrics[metric] for run in done) for metric in self.sweep.objectives]
 
     def means_on_shared_seeds(self, scored: list[Configuration]) -> list[list[float]]:
         """Otherwise one that went on to a seed that is good for all would seem to beat its betters."""
@@ -96,8 +92,8 @@ class SweepRuns:
 
     def front(self, search: SearchInfo) -> list[Configuration]:
         """With several objectives, those that no other matches in all and beats in one."""
-        scored = self.scored_in(search) if len(self.objectives) > 1 else []
-        signs = np.array([self.sign, *map(self.directions.sign, self.objectives[1:])])
+        scored = self.scored_in(search) if len(self.sweep.objectives) > 1 else []
+        signs = np.array([self.sign, *map(self.directions.sign, self.sweep.objectives[1:])])
         return [scored[place] for place in pareto_front([signs * own for own in self.means_on_shared_seeds(scored)])]
 
     def is_searching(self, search: SearchInfo) -> bool:

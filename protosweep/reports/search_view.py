@@ -59,7 +59,7 @@ def _parts(results: SweepResults, search: SearchInfo, tried: list[Configuration]
     if not is_drawn(results, search):
         return
     yield _best_so_far(results, tried, scored)
-    for place, other in enumerate(results.objectives[1:], 1):
+    for place, other in enumerate(results.sweep.objectives[1:], 1):
         means = results.means_on_shared_seeds(scored)
         paint = functools.partial(
             figures.score_and_cost,
@@ -82,7 +82,7 @@ def _grid(results: SweepResults, title: str, configurations: list[Configuration]
         seeds = f"{len(scores)} of {len(one.runs)}"
         rows.append([one.label, mean_and_sd(stats.summarise(scores)), *others, seeds, seconds])
     chosen = {(row, 0) for row, one in enumerate(configurations) if one.state == "chosen"}
-    return Grid(title, ["configuration", *results.objectives, "seeds", "a run takes"], rows, chosen)
+    return Grid(title, ["configuration", *results.sweep.objectives, "seeds", "a run takes"], rows, chosen)
 
 
 def _comparable_means(results: SweepResults, scored: list[Configuration]) -> tuple[list[float], str]:

@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from protosweep.errors import InputError, unknown
+from protosweep.errors import InputError, needing_the_full_install, unknown
 from protosweep.system.files import read_json, write_json
 from protosweep.system.progress import say
 
@@ -81,6 +81,8 @@ def selftest(
     if not minutes > 0:
         raise InputError("the time limit must be more than 0 minutes")
     _refuse_to_overwrite(path)
+    with needing_the_full_install():
+        import torch  # noqa: F401
     result = _look_at_machine(path)
     write_json(path, result.content())
     with tempfile.TemporaryDirectory(prefix="protosweep-selftest-", ignore_cleanup_errors=True) as scratch:

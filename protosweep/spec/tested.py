@@ -4,12 +4,7 @@ import itertools
 import math
 from typing import Any, Literal, Self
 
-from pydantic import (
-    Field,
-    PositiveFloat,
-    PrivateAttr,
-    model_validator,
-)
+from pydantic import Field, PositiveFloat, PrivateAttr, model_validator
 
 from protosweep.errors import near_miss, unknown
 from protosweep.spec.sections import Section, Seeds, as_a_list, is_a_count, refuse_a_quoted_count

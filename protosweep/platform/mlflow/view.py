@@ -107,7 +107,7 @@ def _view(kind: str, columns: list[tuple[str, str]], order: tuple[str, bool] | N
 def saved_views(results: SweepRuns, live: bool) -> dict[str, str]:
     """The tables of configurations and of seeds, by their tags. Places are given only when a sweep stops."""
     sweep = results.sweep
-    searched = results.objectives if sweep.manifest.searches else []
+    searched = results.sweep.objectives if sweep.manifest.searches else []
     tested = results.headline_metrics if results.final else []
     means = [mean_name(metric, is_search=not searched) for metric in tested]
     means = [*means[:1], *(mean_name(metric, is_search=True) for metric in searched), *means[1:]][:MAX_COLUMNS]

@@ -43,7 +43,7 @@ class Known:
 def unless_edited(tags: dict[str, str], key: str, text: str) -> dict[str, str]:
     """The tags that write this text, or none if a user has changed what we wrote there."""
     mark = LAST_WRITTEN[key]
-    if key in tags and upgrade.tags(tags).get(mark) != digest(tags[key]):
+    if key in tags and tags.get(mark) != digest(tags[key]):
         return {}
     return {key: text, mark: digest(text)}
 

@@ -16,6 +16,7 @@ import psutil
 from protosweep.errors import RunError
 from protosweep.runs.sandbox.private_folder import LINK, PrivateFolder
 from protosweep.runs.sandbox.snapshot import Snapshot
+from protosweep.system.background import repeating
 
 MAX_LEASES = 200
 LOOK_EVERY_SECONDS = 0.2
@@ -65,21 +66,9 @@ class Protection(ExitStack):
                 with suppress(OSError):  # it is someone else's, or it is open for writing already
                     self._lease(path)
             if self.raises:
-                self._look_from_a_thread()
+                # A signal's handler waits through a long call such as `os.system`, and a lease ends by itself.
+                self.enter_context(repeating(self._answer_writers, LOOK_EVERY_SECONDS))
         return self
-
-    def _look_from_a_thread(self) -> None:
-        """A signal's handler waits while the run is in a long call such as `os.system`, and a lease ends by itself."""
-        ended = threading.Event()
-
-        def look() -> None:
-            while not ended.wait(LOOK_EVERY_SECONDS):
-                self._answer_writers()
-
-        thread = threading.Thread(target=look, daemon=True)
-        thread.start()
-        self.callback(thread.join)
-        self.callback(ended.set)
 
     def _lease(self, path: str) -> None:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)

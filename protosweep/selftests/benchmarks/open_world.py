@@ -5,7 +5,6 @@ compositional method. With `--minutes`, each pass stops after that long, and say
 takes the memory and time of the one before.
 """
 
-import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,6 +19,7 @@ from torch import Tensor
 from protosweep import api
 from protosweep.selftests import plain
 from protosweep.selftests.benchmarks.common import SCRATCH, SHAPES, arguments, default_backbone, seconds, workspace
+from protosweep.system.background import repeating
 from protosweep.trainables.compositional.evaluation import Candidates, both_worlds
 from protosweep.trainables.compositional.gipcol import NO_NODE, GIPCOLModel
 from protosweep.trainables.compositional.model import Model, Reader
@@ -33,16 +33,14 @@ CORNER_IMAGES, CORNER_PAIRS = 2000, 28175
 
 def report(name: str, work: Callable[[], object]) -> None:
     """Private memory is resident memory less mapped files, sampled while the work runs."""
-    samples, ended = [0], threading.Event()
+    samples = [0]
 
-    def watch() -> None:
-        while not ended.wait(0.02):
-            memory = psutil.Process().memory_info()
-            samples.append(memory.rss - getattr(memory, "shared", 0))
+    def sample() -> None:
+        memory = psutil.Process().memory_info()
+        samples.append(memory.rss - getattr(memory, "shared", 0))
 
-    threading.Thread(target=watch, daemon=True).start()
-    took = seconds(work)
-    ended.set()
+    with repeating(sample, 0.02):
+        took = seconds(work)
     print(f"{name}: {took:.1f} s, {max(samples) / 1e9:.2f} GB of private host memory", flush=True)
 
 

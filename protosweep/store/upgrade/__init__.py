@@ -13,5 +13,3 @@ written in today's format once, by the next driver.
 from protosweep.store.upgrade.bundles import bundle
 from protosweep.store.upgrade.runs import history_in_checkpoint, record
 from protosweep.store.upgrade.sweeps import EARLIER_SETTINGS, FORMAT, ignored_its_precision, sweep
-
-__all__ = ["EARLIER_SETTINGS", "FORMAT", "bundle", "history_in_checkpoint", "ignored_its_precision", "record", "sweep"]

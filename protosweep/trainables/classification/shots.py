@@ -85,9 +85,8 @@ class LabelledInputs(ClassifyInputs):
                 f"{shots} shots, drawn from {counts.sum():,} training images; "
                 f"any tuning also used {len(self.images('val')[1]):,} labelled validation images"
             )
-            if (
-                shared := (counts.clip(max=shots) ** 2 / counts.clip(min=1)).sum() / counts.clip(max=shots).sum()
-            ) > 0.5:
+            drawn = counts.clip(max=shots)
+            if (shared := (drawn**2 / counts.clip(min=1)).sum() / drawn.sum()) > 0.5:
                 found.append(f"two seeds share {shared:.0%} of their shots, so the spread over seeds is too small")
         if short := [f"{word} has {count}" for word, count in zip(words, counts, strict=True) if count < (shots or 1)]:
             more = f", and {len(short) - NAMED} more classes" if len(short) > NAMED else ""
