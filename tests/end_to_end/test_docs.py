@@ -23,6 +23,7 @@ GUIDES = ["../README.md", "tutorial.md", "photos.md", "reproduce.md", "cluster.m
 IN_CONSOLE_BLOCKS = {
     "uv run protosweep demo": "test_the_demo below, with small models, and tests/installs.py with the real ones",
     "uv run pytest": ".ci/run",
+    "pip install ./skinny": "tests/installs.py",
     "uv venv && uv pip install --torch-backend cpu": "never: it needs PyTorch's own index",
     "ray get-auth-token": "never: it would replace the token of whoever runs the tests",
     "ray start --head": "servers.Nodes, with ports and a folder of its own",
@@ -88,7 +89,7 @@ def test_the_guide_for_photos(real_data, examples, backbones, llm, in_process):
 
 
 def test_the_tutorial(ray_home, unmirrored, examples):
-    """With fewer seeds, as each run takes seconds to import torch."""
+    """With fewer seeds."""
     steps = commands("tutorial.md")
     follow(steps[:3])
     drafted, edited = (yaml.safe_load(text) for text in (Path("spec.yaml").read_text(), *blocks("tutorial.md", "yaml")))
