@@ -142,9 +142,8 @@ def predict(
 ) -> list[dict[str, Any]]:
     """The best guesses for files and folders. `run` is a run id or its start, or a sweep's name for its winner."""
     from protosweep.data.pictures import images_under
+    from protosweep.runs.python.saved_model import load_model
     from protosweep.trainables.core import Workspace
-    from protosweep.trainables.vision.saved import Query
-    from protosweep.trainables.vision.saved_model import load_model
 
     store = Store(home)
     paths = images_under(map(as_path, images))
@@ -152,7 +151,7 @@ def predict(
         raise InputError(f"there is no image in {listing(images)}")
     run_id, folders = find_run(store, run)
     saved = load_model(store.run_folder(run_id), store, folders, {"backbone": backbone})
-    guesses = saved.predict(paths, Query(top, attrs, objs, explain), Workspace(store))
+    guesses = saved.predict(paths, Workspace(store), top=top, attrs=attrs, objs=objs, explain=explain)
     return [{"image": str(path), "predictions": own} for path, own in zip(paths, guesses, strict=True)]
 
 

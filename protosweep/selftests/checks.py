@@ -21,6 +21,7 @@ from protosweep.language.engines import EngineChoice, has_vllm
 from protosweep.language.requests import VLLM_PYTHON, Request
 from protosweep.runs import runner
 from protosweep.runs.python.python_method import PythonMethod
+from protosweep.runs.python.saved_model import load_model
 from protosweep.selftests.samples import Samples
 from protosweep.selftests.tiny_models import BUILDERS, LLM_WORDS
 from protosweep.spec import load_spec
@@ -30,8 +31,6 @@ from protosweep.system.devices import cap_gpu_memory, gpu_problem, missing_for_c
 from protosweep.system.environment import usable_cores
 from protosweep.trainables.core import Workspace
 from protosweep.trainables.core.registry import built_in_names
-from protosweep.trainables.vision.saved import Query
-from protosweep.trainables.vision.saved_model import load_model
 
 # The largest difference from the CPU's fp32, as a share of the values' size. bf16 has 8 bits.
 TOLERANCE = {"fp32": 0.002, "auto": 0.05}
@@ -82,7 +81,7 @@ def method_difference(samples: Samples, spec: dict[str, Any], precision: str) ->
     images = images_under([Path(spec["params"]["data"])])[::2][:7]
 
     def scores(workspace: Workspace) -> list[float]:
-        guesses = saved.predict(images, Query(top=1000), workspace)
+        guesses = saved.predict(images, workspace, top=1000)
         return [guess["score"] for own in guesses for guess in sorted(own, key=lambda guess: guess["label"])]
 
     found, expected = scores(Workspace(store)), scores(Workspace(_new_store(samples), gpu=False))

@@ -9,7 +9,7 @@ import protosweep
 from protosweep.trainables.core import registry
 from tests import support
 
-GENERIC = ("platform", "sweeps", "spec", "store", "reports")
+GENERIC = ("platform", "sweeps", "spec", "store", "reports", "search", "analysis")
 
 
 @pytest.fixture
@@ -91,7 +91,7 @@ def words_of_methods():
 def test_no_generic_module_names_a_method_its_settings_or_its_metrics(folder):
     words, named = words_of_methods(), []
     for path in (support.REPOSITORY / "protosweep" / folder).rglob("*.py"):
-        if path.name == "upgrade.py":  # it names what earlier releases stored
+        if "upgrade" in (path.stem, path.parent.name):  # it names what earlier releases stored
             continue
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Constant) and isinstance(node.value, str):

@@ -21,6 +21,7 @@ from protosweep.trainables.compositional.model import Paths
 from protosweep.trainables.compositional.plid import method as plid
 from protosweep.trainables.compositional.plid.model import PLIDText
 from protosweep.trainables.core.workspace import Workspace
+from protosweep.trainables.vision.inputs import encoder_in
 from tests import support
 
 close = torch.testing.assert_close
@@ -212,7 +213,7 @@ def test_the_linear_probe_gives_scikit_learns_probabilities(samples, store, labe
 @torch.no_grad()
 def test_parts_of_a_tower_add_up_to_the_whole(backbones, store):
     for name in backbones.values():
-        encoder = Workspace(store).encoder(name)
+        encoder = encoder_in(Workspace(store), name)
         backbone, paths = encoder.backbone(), [support.picture("one.png")]
         tokens = encoder.patch_token_work(paths).reader()([0])
         close(normalize(pool_tokens(backbone, tokens.float()), dim=-1), encoder.images(paths), atol=2e-3, rtol=0)

@@ -13,10 +13,9 @@ import mlflow.pyfunc
 
 from protosweep.errors import InputError
 from protosweep.runs.python.imports import own_sources, source_root
+from protosweep.runs.python.saved_model import copy_model, load_model, method_of_run
 from protosweep.store import Run, RunFolder, Store, SweepRecord
 from protosweep.trainables.core import Workspace
-from protosweep.trainables.vision.saved import Query
-from protosweep.trainables.vision.saved_model import copy_model, load_model, method_of_run
 
 # The model carries protosweep's own code. These are what that code imports when it predicts.
 REQUIREMENTS = (
@@ -41,7 +40,7 @@ class Predictor(mlflow.pyfunc.PythonModel):
         self.workspace = Workspace(Store())
 
     def predict(self, context: Any, model_input: list[str], params: Any = None):  # type: ignore[no-untyped-def]
-        return self.saved.predict([Path(path).resolve() for path in model_input], Query(), self.workspace)
+        return self.saved.predict([Path(path).resolve() for path in model_input], self.workspace)
 
 
 def _pinned() -> Iterator[str]:

@@ -18,8 +18,7 @@ from protosweep.trainables.classification.inputs import ClassifyInputs
 from protosweep.trainables.classification.mistakes import picture_outputs
 from protosweep.trainables.classification.settings import ClassifySettings
 from protosweep.trainables.core import Workspace
-from protosweep.trainables.vision.inputs import check_backbone
-from protosweep.trainables.vision.saved import Guesses, Query, Saved
+from protosweep.trainables.vision.saved import Guesses, Query, Saved, as_in_training
 
 
 class Classifier(ABC):
@@ -107,8 +106,8 @@ class Classifier(ABC):
         """There is nothing learned to load."""
 
     @classmethod
-    def predict(cls, saved: Saved, images: Sequence[Path], query: Query, workspace: Workspace) -> list[Guesses]:
-        check_backbone(saved, workspace)
+    def predict(cls, saved: Saved, images: Sequence[Path], workspace: Workspace, **asked: Any) -> list[Guesses]:
+        query, images = Query(**asked), as_in_training(images, saved, workspace)
         if query.attrs or query.objs:
             raise InputError("new attribute and object words are for compositional methods")
         model = cls(saved.settings, saved.seed, workspace, saved.about)

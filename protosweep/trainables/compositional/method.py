@@ -18,8 +18,8 @@ from protosweep.trainables.compositional.scorer import Scorer
 from protosweep.trainables.compositional.settings import CompositionalSettings
 from protosweep.trainables.core import Workspace
 from protosweep.trainables.vision.checkpoints import under
-from protosweep.trainables.vision.inputs import check_backbone, encoder_in
-from protosweep.trainables.vision.saved import Guesses, Query, Saved
+from protosweep.trainables.vision.inputs import encoder_in
+from protosweep.trainables.vision.saved import Guesses, Query, Saved, as_in_training
 
 
 class CompositionalMethod:
@@ -112,8 +112,8 @@ class CompositionalMethod:
 
     @classmethod
     @torch.no_grad()
-    def predict(cls, saved: Saved, images: Sequence[Path], query: Query, workspace: Workspace) -> list[Guesses]:
-        check_backbone(saved, workspace)
+    def predict(cls, saved: Saved, images: Sequence[Path], workspace: Workspace, **asked: Any) -> list[Guesses]:
+        query, images = Query(**asked), as_in_training(images, saved, workspace)
         settings, about = saved.settings, saved.about
         assert isinstance(settings, CompositionalSettings)
         attrs, objs = (list(dict.fromkeys([*about[kind], *getattr(query, kind)])) for kind in ("attrs", "objs"))

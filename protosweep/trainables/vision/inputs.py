@@ -16,7 +16,6 @@ from protosweep.system.files import derive_seed, digest
 from protosweep.trainables.core import Inputs, Workspace
 from protosweep.trainables.core.places import DATA_KEYS, TEXT_KEYS
 from protosweep.trainables.core.settings import Content
-from protosweep.trainables.vision.saved import Saved
 from protosweep.trainables.vision.settings import LLMSettings
 
 LABELS = {"classes": "class labels", "compositional": "attribute and object labels"}
@@ -138,10 +137,3 @@ class VisionInputs(Inputs):
 
 def _bank_fingerprint(path: str) -> str:
     return digest(TextBank.read(Path(path)).texts)
-
-
-def check_backbone(saved: Saved, workspace: Workspace) -> None:
-    """A model predicts only with the backbone that it was trained with."""
-    name = saved.settings.active()["backbone"]
-    if saved.fingerprints["backbone"] not in encoder_in(workspace, name).source.fingerprints(workspace.store):
-        raise InputError(f"the backbone {name} is not the one that this run was trained with")

@@ -1,4 +1,4 @@
-"""A finished run as a model that predicts."""
+"""What is asked of a finished run that labels images."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.data.images import rescaled
-from protosweep.system.files import Arrays
-from protosweep.trainables.core import Settings, Workspace
+from protosweep.errors import InputError
+from protosweep.runs.python.saved_model import Saved
+from protosweep.trainables.core import Workspace
+from protosweep.trainables.vision.inputs import encoder_in
 
 Guesses = list[dict[str, Any]]
 
@@ -22,25 +24,10 @@ class Query:
     explain: bool = False
 
 
-@dataclass(frozen=True)
-class Saved:
-    """What prediction needs of a finished run. `fingerprints` are those of its inputs."""
-
-    code: Any
-    settings: Settings
-    seed: int
-    weights: Arrays
-    about: dict[str, Any]
-    fingerprints: dict[str, str]
-
-    @property
-    def movable(self) -> list[str]:
-        """The settings that name an input which prediction may need."""
-        return list(getattr(self.code, "predicts_with", ()))
-
-    def predict(self, images: Sequence[Path], query: Query, workspace: Workspace) -> list[Guesses]:
-        """Images of more than 8 bits are scaled as those of training were."""
-        if depth := self.about and self.about.get("bit_depth"):
-            copies = rescaled(images, depth, workspace.store)
-            images = [copies.get(path, path) for path in images]
-        return self.code.predict(self, images, query, workspace)
+def as_in_training(images: Sequence[Path], saved: Saved, workspace: Workspace) -> list[Path]:
+    """Images of more than 8 bits are scaled as they were then. Any other backbone than the run's is refused."""
+    name, depth = saved.settings.active()["backbone"], saved.about.get("bit_depth")
+    if saved.fingerprints["backbone"] not in encoder_in(workspace, name).source.fingerprints(workspace.store):
+        raise InputError(f"the backbone {name} is not the one that this run was trained with")
+    copies = rescaled(images, depth, workspace.store) if depth else {}
+    return [copies.get(path, path) for path in images]

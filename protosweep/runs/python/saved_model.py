@@ -2,7 +2,9 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from protosweep.errors import InputError
 from protosweep.runs.loading import load_method, python_method
@@ -11,8 +13,28 @@ from protosweep.runs.python.python_method import PythonMethod
 from protosweep.runs.sandbox.snapshot import stored_snapshot
 from protosweep.store import Record, RunFolder, Store
 from protosweep.store.records import read_record
-from protosweep.system.files import read_arrays, write_json
-from protosweep.trainables.vision.saved import Saved
+from protosweep.system.files import Arrays, read_arrays, write_json
+from protosweep.trainables.core import Settings, Workspace
+
+
+@dataclass(frozen=True)
+class Saved:
+    """What prediction needs of a finished run. `fingerprints` are those of its inputs."""
+
+    code: Any
+    settings: Settings
+    seed: int
+    weights: Arrays
+    about: dict[str, Any]
+    fingerprints: dict[str, str]
+
+    @property
+    def movable(self) -> list[str]:
+        """The settings that name an input which prediction may need."""
+        return list(getattr(self.code, "predicts_with", ()))
+
+    def predict(self, paths: Sequence[Path], workspace: Workspace, **query: Any) -> list[Any]:
+        return self.code.predict(self, paths, workspace, **query)
 
 
 def method_of_run(record: Record, store: Store | None, code_folders: Sequence[Path]) -> PythonMethod:
