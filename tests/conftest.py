@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 import shutil
@@ -132,9 +133,13 @@ def one_thread():
 
 @pytest.fixture(scope="session")
 def samples(tmp_path_factory):
-    from protosweep.selftests.samples import Samples  # it imports torch
+    import open_clip
 
-    return Samples(tmp_path_factory.mktemp("samples"))
+    from protosweep.selftests.samples import Samples
+
+    # Reading a vocabulary takes longer than the rest of loading a tiny model, which is done a thousand times.
+    with mock.patch("open_clip.get_tokenizer", functools.cache(open_clip.get_tokenizer)):
+        yield Samples(tmp_path_factory.mktemp("samples"))
 
 
 @pytest.fixture(scope="session")

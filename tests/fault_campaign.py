@@ -1,6 +1,6 @@
 """Inject seeded faults into a real sweep, and check that the same command then finishes it properly.
 
-    python -m tests.fault_campaign --faults 56
+    python -m tests.fault_campaign --faults 52
 
 The full disk is a small tmpfs, which needs the right to mount one.
 """
@@ -27,7 +27,7 @@ from tests import support
 from tests.support import servers
 from tests.support.mock_llm import MockLLM
 
-KINDS = ["driver", "worker", "sigterm", "llm actor", "full disk", "record", "checkpoint", "node", "mlflow"]
+KINDS = ["driver", "worker", "sigterm", "llm actor", "full disk", "damaged files", "node", "mlflow"]
 KINDS += ["script: driver", "script: worker", "script: child", "script: hang", "script: full disk"]
 XS, SEEDS, STEPS = [0.0, 1.0, 2.0, 3.0], [0, 1, 2], 12
 TAG = "PROTOSWEEP_TEST_SWEEP"
@@ -65,6 +65,9 @@ class Sweep:
 
     def wait(self):
         return self.driver.wait(400)
+
+    def go_on(self):
+        assert self.start().wait() == 0, self.output.read_text()
 
     def steps(self):
         return [line.split() for line in self.log.read_text().splitlines()]
@@ -121,10 +124,11 @@ class ScriptSweep(Sweep):
 
 
 class Campaign(contextlib.ExitStack):
-    """Holds the servers that faults share. Each starts when a fault first needs it."""
+    """Holds the servers that faults share. Each starts when a fault first needs it. `go_on` resumes a sweep."""
 
-    def __init__(self, mirror=None):
+    def __init__(self, mirror=None, go_on=Sweep.go_on):
         super().__init__()
+        self.go_on = go_on
         self.mirror, self.nodes, self.mlflow = mirror, None, None
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.llm = self.enter_context(contextlib.closing(MockLLM()))
@@ -152,11 +156,11 @@ class Campaign(contextlib.ExitStack):
                 assert len(sweep.steps()) == len(XS) * len(SEEDS) * STEPS, "a step was repeated"
             if kind in ("child", "hang"):
                 assert status == 1 and ("SIGKILL" if kind == "child" else "timeout") in sweep.output.read_text()
-            if kind in ("driver", "full disk", "record", "checkpoint", "mlflow", "child", "hang"):
+            if kind in ("driver", "full disk", "damaged files", "mlflow", "child", "hang"):
                 support.wait_until(lambda: not servers.marked(TAG, str(folder)), 60)
                 done, steps = sweep.done(), len(sweep.steps())
                 self._aftermath(kind, sweep, done, draw)
-                assert sweep.start().wait() == 0, sweep.output.read_text()
+                self.go_on(sweep)
             sweep.check_finished(done, steps, self.mlflow.url if kind == "mlflow" else None)
             if kind == "mlflow":
                 client, _ = support.mlflow_runs(self.mlflow.url, "walk")
@@ -204,7 +208,7 @@ class Campaign(contextlib.ExitStack):
                 while True:
                     ballast.write(bytes(4096))
         else:
-            if kind == "checkpoint":  # stop inside a run, so that there is a checkpoint to damage
+            if kind == "damaged files":  # stop inside a run, so that there is a checkpoint to damage
                 support.wait_until(lambda: 4 <= int(sweep.steps()[-1][2]) <= 8)
                 os.kill(int(sweep.steps()[-1][3]), signal.SIGKILL)
             else:
@@ -217,15 +221,14 @@ class Campaign(contextlib.ExitStack):
             (sweep.home / "ballast").unlink()
         elif kind == "mlflow":
             self.mlflow.start()
-        elif kind == "record":
+        elif kind == "damaged files":
+            latest = draw.choice(sorted(sweep.home.glob("runs/*/latest.safetensors")))
             own = sorted(sweep.home.glob("sweeps/walk/**/[!.]*.json"))
             files = [
                 store.run_folder(draw.choice(sorted(run_id for run_id, _ in done.values()))).record,
                 draw.choice(own),
+                latest.with_name(draw.choice(["latest.safetensors", "best.safetensors"])),
             ]
-        elif kind == "checkpoint":
-            latest = draw.choice(sorted(sweep.home.glob("runs/*/latest.safetensors")))
-            files = [latest.with_name(draw.choice(["latest.safetensors", "best.safetensors"]))]
         for path in files:
             os.truncate(path, draw.randrange(path.stat().st_size - 2))
 
@@ -244,7 +247,7 @@ def _held_still(sweep):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=56)
+    parser.add_argument("--faults", type=int, default=52)
     parser.add_argument("--seed", type=int, default=0, help="the first round's seed")
     options = parser.parse_args()
     outcomes = Counter()

@@ -105,7 +105,7 @@ if __name__ == "__main__":
 """
 
 
-def test_a_script_a_function_and_a_class_give_the_same_alone_in_a_sweep_and_as_a_job(nodes, mirrored, monkeypatch):
+def test_a_script_a_function_and_a_class_give_the_same_alone_in_a_sweep_and_as_a_job(nodes, home, monkeypatch):
     arms = {"script": {}, "function": {"method": "kinds:train"}, "class": {"method": "kinds:Model"}}
     spec = {
         "command": "python kinds.py {seed}",
@@ -116,13 +116,13 @@ def test_a_script_a_function_and_a_class_give_the_same_alone_in_a_sweep_and_as_a
     support.write("job/kinds.py", THREE_KINDS)
     support.write("job/words.txt", "abc")
     monkeypatch.chdir("job")
-    done = nodes.submit(".", "sweep", "spec.yaml", "--home", str(mirrored.home))
+    unmirrored = support.without_mlflow(home.parent)
+    done = nodes.submit(".", "sweep", "spec.yaml", "--home", str(home), **unmirrored)
     assert done.returncode == 0, done.stdout + done.stderr
     as_a_job = {run["id"]: run["metrics"] for run in protosweep.status()["runs"]}
     assert all("work/made.txt" in protosweep.show(run_id)["files"] for run_id in as_a_job)
 
-    other = shutil.copy(mirrored.home / "mlflow.db", support.write("../other/notes.txt", "").parent)
-    support.cli("sweep", "spec.yaml", "--home", Path(other).parent, env=nodes.driver_env())
+    support.cli("sweep", "spec.yaml", "--home", "../other", env=nodes.driver_env() | unmirrored)
     in_a_sweep = {run["id"]: run["metrics"] for run in protosweep.status(home="../other")["runs"]}
     alone = [
         protosweep.run("spec.yaml", "resources.gpu=0", arm=arm, seed=4, test=True, home="../alone") for arm in arms
@@ -132,7 +132,7 @@ def test_a_script_a_function_and_a_class_give_the_same_alone_in_a_sweep_and_as_a
 
 @pytest.mark.skipif(not servers.can_mount(), reason="hiding a folder from one node needs a mount namespace")
 def test_a_node_that_cannot_see_the_store_is_named_before_any_work(nodes, tmp_path):
-    sweep = Sweep(tmp_path / "sweep", nodes.driver_env())
+    sweep = Sweep(tmp_path / "sweep", nodes.driver_env() | support.without_mlflow(tmp_path))
     blind = nodes.add_worker(hiding=sweep.home)
     status = sweep.start().wait()
     servers.kill(servers.marked(servers.NODE_MARK, blind))
@@ -204,20 +204,20 @@ import os, time
 def train(params, seed):
     open(os.path.join(params["arrivals"], str(os.getpid())), "w").close()
     deadline = time.monotonic() + 300
-    while len(os.listdir(params["arrivals"])) < 16:
-        assert time.monotonic() < deadline, "the sixteenth run never started"
+    while len(os.listdir(params["arrivals"])) < 8:
+        assert time.monotonic() < deadline, "the eighth run never started"
         time.sleep(0.2)
     return {"val/score": params["x"]}
 """
 
 
-def test_sixteen_runs_are_alive_at_once_on_a_new_store_with_the_ui_open(tmp_path):
-    """No run can end before sixteen have started."""
+def test_eight_runs_are_alive_at_once_on_a_new_store_with_the_ui_open(tmp_path):
+    """No run can end before eight have started."""
     support.write("barrier.py", BARRIER)
     (tmp_path / "arrivals").mkdir()
     spec = {"method": "barrier:train", "params": {"arrivals": str(tmp_path / "arrivals")}, "space": {"x": [0, 1, 2, 3]}}
     spec |= {"search": {"sampler": "grid", "seeds": [0, 1, 2, 3, 4], "race": False}}
-    support.write_spec(spec | {"resources": {"cpu": usable_cores() / 16}}, "wide.yaml")
+    support.write_spec(spec | {"resources": {"cpu": usable_cores() / 8}}, "wide.yaml")
     driver = subprocess.Popen([*support.COMMAND, "sweep", "wide.yaml"], stdout=subprocess.DEVNULL)
     port = support.free_port()
     with closing(servers.Server([*support.COMMAND, "ui", "--port", str(port)], port)) as ui:

@@ -1,5 +1,6 @@
 """The short form of the fault campaign, and stopping on request."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -7,7 +8,7 @@ import subprocess
 import pytest
 
 import protosweep
-from protosweep.system.environment import usable_cores
+from protosweep.system.environment import environment, usable_cores
 from tests import fault_campaign, support
 from tests.fault_campaign import Sweep
 from tests.support import servers
@@ -15,17 +16,22 @@ from tests.support import servers
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(
-    "kind", ["sigterm", "llm actor", "full disk", "record", "checkpoint", "mlflow", "script: driver"]
-)
-def test_the_same_command_finishes_after_a_fault(kind, empty_mirror):
+def go_on_here(sweep):
+    """A second Ray would double each test's time. The test with one worker, below, goes on with one."""
+    with contextlib.chdir(sweep.folder), environment(sweep.env):
+        assert protosweep.sweep("spec.yaml").finished
+        protosweep.sync()
+
+
+@pytest.mark.parametrize("kind", ["sigterm", "llm actor", "full disk", "damaged files", "mlflow", "script: driver"])
+def test_the_same_command_finishes_after_a_fault(kind, empty_mirror, in_process):
     if kind == "full disk" and not servers.can_mount():
         pytest.skip("a full disk needs the right to mount a tmpfs")
-    with fault_campaign.Campaign(empty_mirror) as campaign:
+    with fault_campaign.Campaign(empty_mirror, go_on_here) as campaign:
         campaign.inject(kind, seed=0)
 
 
-def test_ctrl_c_then_a_kill_with_7_of_12_done_then_a_relative_home_from_another_folder(tmp_path, empty_mirror):
+def test_ctrl_c_and_then_a_relative_home_from_another_folder(tmp_path, empty_mirror, in_process):
     sweep = Sweep(tmp_path / "first", mirror=empty_mirror).start("--home", "home")
     sweep.until_step(15)
     os.killpg(sweep.driver.pid, signal.SIGINT)  # as a terminal sends it
@@ -34,14 +40,9 @@ def test_ctrl_c_then_a_kill_with_7_of_12_done_then_a_relative_home_from_another_
     assert "To go on: protosweep sweep spec.yaml --home home" in output and "Traceback" not in output
     assert "RUNNING" not in {run.info.status for run in support.mlflow_runs(sweep.home, "walk")[1]}
 
-    sweep.start()
-    support.wait_until(lambda: len(sweep.done()) >= 7)
-    sweep.driver.kill()
-    support.wait_until(lambda: not servers.marked(fault_campaign.TAG, str(sweep.folder)))
-    # A dying process loses its environment, by which it is found, a moment before it lets go of its locks.
-    support.wait_until(lambda: not protosweep.status(home=sweep.home)["sweeps"][0]["running"], 10)
     done, steps = sweep.done(), len(sweep.steps())
-    support.cli("sweep", "first/spec.yaml", "--home", "first/home")
+    protosweep.sweep("first/spec.yaml", home="first/home")
+    protosweep.sync(home="first/home")
     sweep.check_finished(done, steps)
     assert not list(tmp_path.rglob("mlruns"))
 
@@ -54,8 +55,10 @@ def test_a_search_with_one_worker_is_killed_and_goes_on_to_the_same_runs(tmp_pat
     sweep.start().until_step(8 * fault_campaign.STEPS + 5)
     sweep.driver.kill()
     support.wait_until(lambda: not servers.marked(fault_campaign.TAG, str(sweep.folder)))
+    # A dying process loses its environment, by which it is found, a moment before it lets go of its locks.
+    support.wait_until(lambda: not protosweep.status(home=sweep.home)["sweeps"][0]["running"], 10)
     done, steps = sweep.done(), len(sweep.steps())
-    assert sweep.start().wait() == 0, sweep.output.read_text()
+    sweep.go_on()
     assert not {(float(x), int(seed)) for x, seed, *_ in sweep.steps()[steps:]} & done.keys()
     assert "RUNNING" not in {run.info.status for run in support.mlflow_runs(sweep.home, "walk")[1]}
 

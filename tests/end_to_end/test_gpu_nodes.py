@@ -112,6 +112,8 @@ def test_a_trial_that_asks_for_no_gpu_sees_none(nodes, tmp_path):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use this machine's GPU")
 def test_a_node_whose_gpu_torch_cannot_use_ends_the_sweep_with_the_cause(nodes, tiny, home):
     support.write_spec(tiny, "job/spec.yaml")
-    failed = nodes.submit("job", "sweep", "spec.yaml", "--home", str(home), **{LOGICAL_GPUS: "0"})
+    failed = nodes.submit(
+        "job", "sweep", "spec.yaml", "--home", str(home), **{LOGICAL_GPUS: "0"}, **support.without_mlflow(home.parent)
+    )
     assert failed.returncode == 1 and "holds a GPU that torch cannot use" in failed.stdout
     assert "Traceback" not in failed.stdout and not Store(home).run_ids(), failed.stdout

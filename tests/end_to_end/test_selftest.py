@@ -62,7 +62,7 @@ def test_every_check_and_benchmark_is_a_step():
     assert scripts - {"common"} == set(report.BENCHMARKS)
 
 
-def test_the_sweep_check(samples, private_ray):
+def test_the_sweep_check(samples, private_ray, unmirrored):
     assert checks.sweep(samples).startswith("4 runs on ")
 
 

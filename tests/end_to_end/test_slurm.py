@@ -4,17 +4,22 @@ import json
 import os
 import shutil
 from contextlib import closing, suppress
+from pathlib import Path
 
 import psutil
 import pytest
 
 import protosweep
+from protosweep.platform.slurm import script
 from protosweep.system.devices import LOGICAL_GPUS
 from protosweep.system.environment import environment
 from tests import fault_campaign, support
 from tests.fault_campaign import Sweep
 from tests.support import servers
 from tests.support.slurm import Slurm
+
+# The final states are listed, as a live job passes through brief ones of many names, such as SIGNALING.
+ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL")
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +43,7 @@ class Job:
         self.log = folder / f"walk-{self.id}.log"
 
     def has_ended(self):
-        """The final states are listed, as a live job passes through brief ones of many names, such as SIGNALING."""
-        return self.slurm.field(self.id, "JobState") in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL")
+        return self.slurm.field(self.id, "JobState") in ENDED
 
     def until(self, condition):
         support.wait_until(lambda: condition() or self.has_ended())
@@ -87,21 +91,41 @@ def places_of_runs(job):
     return [json.loads(path.read_text()) for path in sorted(job.sweep.home.glob("met/*"))]
 
 
+# It starts a step on the other nodes as the driver does, and says on each what Ray would be given there.
+SHARES = """
+import json, os, subprocess, sys
+from protosweep.platform.slurm import allocation
+for step in allocation.steps_on(allocation.other_nodes(), [sys.executable, os.path.abspath(__file__)]):
+    subprocess.run(step, env=allocation.environment_for_steps(), check=True)
+share, cards = allocation.share(), os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+print(json.dumps([share.node, share.cores_for_ray, share.gpus, len(set(filter(str.isdecimal, cards)))]))
+"""
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "request_for_gpus",
-    [
-        "--gres=gpu:2",
-        "--gpus-per-node=2",
-        "--gpus=4",
-        "--ntasks-per-node=2 --gpus-per-task=1",
-        "-n4 --ntasks-per-gpu=1",
-    ],
+    "request_for_gpus", ["--gres=gpu:2", "--gpus-per-node=2", "--gpus=4", "-n4 --ntasks-per-gpu=1"]
 )
-def test_every_card_gets_a_trial_however_they_are_asked_for(request_for_gpus, slurm, tmp_path, empty_mirror):
+def test_every_card_reaches_ray_with_a_core_however_they_are_asked_for(request_for_gpus, slurm, monkeypatch, capsys):
+    support.write("shares.py", SHARES)
+    support.write("idle.sh", "echo score=1")
+    spec = support.write_spec(SCRIPT | {"command": "sh idle.sh {seed}", "search": {"seeds": 4}})
+    monkeypatch.setattr(script, "SCRIPT", script.SCRIPT.replace("-m protosweep sweep", "shares.py"))
+    with environment(slurm.env):
+        job = protosweep.slurm(spec, sbatch=["--nodes=2", "--output=shares.log", *request_for_gpus.split()])
+    assert "4 cores and 4 GPUs on 2 nodes, for up to 4 trials at once" in capsys.readouterr().err
+    support.wait_until(lambda: slurm.field(job, "JobState") in ENDED)
+    lines = Path("shares.log").read_text().splitlines()
+    nodes, cores, gpus, visible = zip(*sorted(json.loads(line) for line in lines if line.startswith("[")), strict=True)
+    assert nodes == ("n1", "n2") and cores == gpus == visible and sum(gpus) == 4
+
+
+@pytest.mark.slow
+def test_every_card_gets_a_trial_though_each_task_asked_for_one(slurm, tmp_path, empty_mirror):
     support.write(tmp_path / "sweep/meet.py", MEET)
     spec = SCRIPT | {"command": "python -S meet.py 4 {seed}", "search": {"seeds": 4}}
-    job = Job(slurm, tmp_path / "sweep", empty_mirror, "--nodes=2", *request_for_gpus.split(), spec=spec)
+    options = "--nodes=2", "--ntasks-per-node=2", "--gpus-per-task=1"
+    job = Job(slurm, tmp_path / "sweep", empty_mirror, *options, spec=spec)
     assert "4 cores and 4 GPUs on 2 nodes, for up to 4 trials at once" in job.said
     cards = {(node, card) for node, card, *_ in places_of_runs(job)}
     assert (

@@ -89,25 +89,26 @@ def test_a_failed_run_is_not_scored_and_can_be_retried_alone(spec, home):
     assert calls()[9:] == ["2 0 False"]
 
 
-def test_a_mistyped_metric_stops_the_sweep_and_does_not_block_the_name(spec):
+def test_a_mistyped_metric_stops_the_sweep_and_does_not_block_the_name(spec, unmirrored):
     with pytest.raises(InputError, match="did you mean 'val/score'"):
         protosweep.sweep(spec, "search.metric=val/scor", "search.mode=max")
     assert protosweep.sweep(spec).finished
 
 
-def test_a_workers_run_is_pruned_by_the_floor_that_it_is_given(spec):
+def test_a_workers_run_is_pruned_by_the_floor_that_it_is_given(spec, unmirrored):
     result = protosweep.sweep(
         spec, "space.x=[0, 1, 2, 3, 4, 1.5, 2.5, 3.5, 50]", "search.race=true", "search.prune=true", "epochs=9"
     )
     assert min(run["epochs"] for run in result.runs if run["epochs"]) == 4
 
 
-def test_a_gpu_that_cannot_come_is_refused(spec):
+def test_a_gpu_that_cannot_come_is_refused(spec, unmirrored):
     with pytest.raises(InputError, match="needs 1 CPU and 64 GPU, and no node has that or can come"):
         protosweep.sweep(spec, "resources={cpu: 1, gpu: 64}")
 
 
-def test_lgpro_from_text_to_model(tiny, llm, ray_home, tmp_path, shapes):
+def test_lgpro_from_text_to_model(tiny, llm, mirrored, in_process, tmp_path, shapes):
+    """test_gpu_nodes.py takes the same steps on Ray."""
     tiny["params"] |= {"text_source": "llm", "llm": "openai:mock"}
     tiny |= {
         "space": {
@@ -116,7 +117,7 @@ def test_lgpro_from_text_to_model(tiny, llm, ray_home, tmp_path, shapes):
             "temperature": [0.7, 1.0],
             "k": [2, "adaptive"],
         },
-        "search": {"trials": 3, "seeds": [0, 1]},
+        "search": {"trials": 3, "seeds": [0, 1], "race": False},
         "confirm": {"seeds": [5, 6], "baseline": {"method": "cluspro"}},
     }
     assert protosweep.plan(tiny).llm_calls == 9 * 2 * 2
@@ -135,15 +136,16 @@ def test_lgpro_from_text_to_model(tiny, llm, ray_home, tmp_path, shapes):
 
     image = next(shapes.glob("images/*"))
     expected = protosweep.predict("tiny", [image])[0]["predictions"]
-    (winner,) = [run for run in support.mlflow_runs(ray_home.home, "tiny")[1] if "model_run_id" in run.data.tags]
+    protosweep.sync()
+    (winner,) = [run for run in support.mlflow_runs(mirrored.home, "tiny")[1] if "model_run_id" in run.data.tags]
     snippet = textwrap.dedent(winner.data.tags["mlflow.note.content"].partition("To load its model:")[2])
     code = f"{snippet}\nimport json\nprint(json.dumps(model.predict([{str(image)!r}])))"
     assert json.loads(support.python(code, PROTOSWEEP_HOME=str(tmp_path / "fresh")))[0] == [
         guess | {"score": pytest.approx(guess["score"], abs=1e-4)} for guess in expected
     ]
-    assert not list(ray_home.home.rglob("*.pkl"))
+    assert not list(mirrored.home.rglob("*.pkl"))
 
-    bank = next((ray_home.home / "banks").iterdir())
+    bank = next((mirrored.home / "banks").iterdir())
     for path in bank.parent.iterdir():
         path.write_text(path.read_text().replace("shiny", "glossy"))
     with pytest.raises(InputError, match="the text, data or code behind"):
