@@ -142,7 +142,7 @@ def predict(
 ) -> list[dict[str, Any]]:
     """The best guesses for files and folders. `run` is a run id or its start, or a sweep's name for its winner."""
     from protosweep.data.pictures import images_under
-    from protosweep.runs.python.saved_model import load_model
+    from protosweep.runs.saved_model import load_model
     from protosweep.trainables.core import Workspace
 
     store = Store(home)

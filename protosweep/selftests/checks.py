@@ -21,7 +21,7 @@ from protosweep.language.engines import EngineChoice, has_vllm
 from protosweep.language.requests import VLLM_PYTHON, Request
 from protosweep.runs import runner
 from protosweep.runs.python.python_method import PythonMethod
-from protosweep.runs.python.saved_model import load_model
+from protosweep.runs.saved_model import load_model
 from protosweep.selftests.samples import Samples
 from protosweep.selftests.tiny_models import BUILDERS, LLM_WORDS
 from protosweep.spec import load_spec

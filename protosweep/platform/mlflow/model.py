@@ -13,7 +13,7 @@ import mlflow.pyfunc
 
 from protosweep.errors import InputError
 from protosweep.runs.python.imports import own_sources, source_root
-from protosweep.runs.python.saved_model import copy_model, load_model, method_of_run
+from protosweep.runs.saved_model import copy_model, load_model, method_of_run
 from protosweep.store import Run, RunFolder, Store, SweepRecord
 from protosweep.trainables.core import Workspace
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from protosweep.data.images import rescaled
 from protosweep.errors import InputError
-from protosweep.runs.python.saved_model import Saved
+from protosweep.runs.saved_model import Saved
 from protosweep.trainables.core import Workspace
 from protosweep.trainables.vision.inputs import encoder_in
 
