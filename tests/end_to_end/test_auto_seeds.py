@@ -154,7 +154,7 @@ def test_the_runs_file_gives_the_sweeps_verdicts(in_process):
     assert table.verdicts() == result.table.verdicts()
 
 
-@pytest.mark.parametrize("runs", [2, 24, 26, 35])
+@pytest.mark.parametrize("runs", [24, *(pytest.param(runs, marks=pytest.mark.slow) for runs in (2, 26, 35))])
 def test_a_sweep_that_is_cut_off_and_resumed_reaches_the_same_verdicts(in_process, monkeypatch, runs):
     unbroken, run = protosweep.sweep(spec(), home="unbroken"), InProcessExecutor.run
     with monkeypatch.context() as patch:

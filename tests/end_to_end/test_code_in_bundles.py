@@ -146,6 +146,7 @@ def test_an_imported_built_in_method_keeps_its_verdicts_without_its_data(samples
     ]
 
 
+@pytest.mark.slow
 def test_a_scripts_bundle_is_written_without_torch():
     protosweep.sweep(spec_of("script", "score = x", x=[1, 2], **CONFIRM))
     assert support.python("import sys, protosweep; protosweep.export('s'); print('torch' in sys.modules)") == "False\n"

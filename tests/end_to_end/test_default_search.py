@@ -122,6 +122,7 @@ def test_a_seed_that_is_good_for_all_does_not_lift_the_choice_over_the_front():
 
 
 @pytest.mark.renders
+@pytest.mark.slow
 def test_the_front_is_in_the_report_and_mlflow_and_choose_picks_its_point(mirrored):
     result = protosweep.sweep(WITH_A_COST)
     assert result.winner == {"width": 16}

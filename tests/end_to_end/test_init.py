@@ -171,6 +171,7 @@ def test_a_parameter_keeps_the_values_that_wandb_gives_it(parameter, domain):
 @pytest.mark.parametrize(
     "macro", ["args", "args_no_equals", "args_no_hyphens", "args_no_boolean_flags", "args_append_hydra", "args_json"]
 )
+@pytest.mark.slow
 def test_the_script_gets_the_arguments_that_wandbs_own_agent_builds(macro):
     from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 

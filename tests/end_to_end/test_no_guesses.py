@@ -213,6 +213,7 @@ def test_a_checkpoint_takes_what_its_architectures_releases_agree_on_or_is_refus
     assert locate(f"open_clip:ViT-B-16-quickgelu/openai@{path}").path == path
 
 
+@pytest.mark.slow
 def test_fewer_training_images_do_not_mark_a_method_that_never_trains(real_data, tiny, store):
     def caveats(*overrides):
         spec = load_spec(tiny, [f"data={real_data('ut-zappos-small')}", *overrides])

@@ -67,6 +67,7 @@ def test_torchrun_gets_a_port_that_is_free_and_gives_one_curve():
     )
 
 
+@pytest.mark.slow
 def test_a_script_resumes_after_a_large_log_in_little_memory(store):
     source = """
     if [ ! -e checkpoint ]; then

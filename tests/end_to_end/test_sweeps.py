@@ -107,6 +107,7 @@ def test_a_gpu_that_cannot_come_is_refused(spec, unmirrored):
         protosweep.sweep(spec, "resources={cpu: 1, gpu: 64}")
 
 
+@pytest.mark.slow
 def test_lgpro_from_text_to_model(tiny, llm, mirrored, in_process, tmp_path, shapes):
     """test_gpu_nodes.py takes the same steps on Ray."""
     tiny["params"] |= {"text_source": "llm", "llm": "openai:mock"}
