@@ -5,6 +5,8 @@ import resource
 import statistics
 import time
 
+from threadpoolctl import threadpool_limits
+
 from protosweep.search.trials import Past, Trial
 from protosweep.search_spaces.space import Range
 from tests.support import simulation
@@ -48,6 +50,7 @@ def seconds(count, workers, objectives):
 
 
 seconds(10, 1, 1)  # for the imports
+threadpool_limits(1)  # as a sweep does
 for count in (30, 130, 160, 1600):
     for workers, objectives in [(1, 1), (8, 1), (1, 2), (8, 2)]:
         found = seconds(count, workers, objectives)

@@ -38,7 +38,7 @@ def megabytes(folder):
     return int(run("du", "--summarize", "--block-size=1MB", folder, folder=folder).split()[0])
 
 
-def check_skinny(scratch):
+def install_skinny(scratch):
     run("uv", "build", "--quiet", "--out-dir", scratch, folder=REPOSITORY / "skinny")
     git = f"git+{REPOSITORY.as_uri()}#subdirectory=skinny"
     sources = {"folder": REPOSITORY / "skinny", "wheel": next(scratch.glob("*.whl")), "git": git}
@@ -56,6 +56,9 @@ def check_skinny(scratch):
         assert "sweep" in run(programs / "protosweep", "--help", folder=scratch)
         print(f"with {installer}, from the {name}: {size} MB in {seconds:.0f} s", flush=True)
 
+
+def follow_the_tutorial(scratch):
+    programs = scratch / "skinny/.venv/bin"
     os.environ.update(PATH=f"{programs}{os.pathsep}{os.environ['PATH']}", PROTOSWEEP_HOME=str(scratch / "home"))
     project = shutil.copytree(REPOSITORY / "examples/script", scratch / "spirals")
     run("protosweep", "init", "train.py", "--yes", folder=project)
@@ -93,6 +96,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         if options.package == "skinny":
-            check_skinny(Path(name))
+            install_skinny(Path(name))
+            follow_the_tutorial(Path(name))
         else:
             check_full(Path(name), (options.home or Path(name, "home")).absolute())
