@@ -50,7 +50,8 @@ def install_skinny(scratch):
         else:
             programs = scratch / "skinny/.venv/bin"
             run(sys.executable, "-m", "venv", programs.parent, folder=scratch)
-            run(programs / "pip", "install", "--quiet", source, folder=scratch)
+            # Like uv, it then leaves each module to be compiled when it is first imported.
+            run(programs / "pip", "install", "--quiet", "--no-compile", source, folder=scratch)
         size, seconds = megabytes(programs.parent), time.monotonic() - started
         assert size <= 1100 and not list(programs.parent.glob("lib/*/site-packages/torch"))
         assert "sweep" in run(programs / "protosweep", "--help", folder=scratch)

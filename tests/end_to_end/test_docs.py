@@ -23,7 +23,7 @@ GUIDES = ["../README.md", "tutorial.md", "photos.md", "reproduce.md", "cluster.m
 IN_CONSOLE_BLOCKS = {
     "uv run protosweep demo": "test_the_demo below, with small models, and tests/installs.py with the real ones",
     "uv run pytest": ".ci/run",
-    "pip install ./skinny": "tests/installs.py",
+    "pip install --no-compile ./skinny": "tests/installs.py",
     "uv venv && uv pip install --torch-backend cpu": "never: it needs PyTorch's own index",
     "ray get-auth-token": "never: it would replace the token of whoever runs the tests",
     "ray start --head": "servers.Nodes, with ports and a folder of its own",
