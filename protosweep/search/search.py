@@ -119,7 +119,7 @@ class Search:
     def _seeds_owed_to(self, trial: Trial) -> list[int]:
         if self.options.buys_seeds:
             return [] if trial.started else self.options.seeds[:1]
-        return [] if "pruned" in trial.unscored.values() else self.task.missing_seeds(trial)
+        return [] if trial.is_pruned else self.task.missing_seeds(trial)
 
     def _admit(self, trial: Trial) -> None:
         self.trials[trial.number] = self._pending[trial.number] = trial
@@ -141,7 +141,7 @@ class Search:
             self.sampler.tell(trial.number, scores)
         if len(trial.scores) == len(self.options.seeds):
             self._set_aside(trial, False)
-        elif trial.is_out and has_ended and (buys_seeds or "pruned" in trial.unscored.values()):
+        elif trial.is_out and has_ended and (buys_seeds or trial.is_pruned):
             self._set_aside(trial)
 
     def _estimated(self) -> Estimates:
@@ -211,7 +211,7 @@ class Search:
     def _closing_run(self) -> Trial | None:
         if len(self.trials) == 1:  # there is nothing to choose, so all its seeds run at once
             (only,) = self.trials.values()
-            if self.task.missing_seeds(only) and "pruned" not in only.unscored.values():
+            if self.task.missing_seeds(only) and not only.is_pruned:
                 return only
         leader = None if self._pending else self._leader()
         if leader is None or self.task.missing_seeds(leader):
@@ -244,4 +244,4 @@ class Search:
             return
         self.best = self.best or self._leader()
         for trial in self.trials.values():
-            self._set_aside(trial, bool(self.task.missing_seeds(trial)) or "pruned" in trial.unscored.values())
+            self._set_aside(trial, bool(self.task.missing_seeds(trial)) or trial.is_pruned)

@@ -44,6 +44,10 @@ class Trial:
         return [seed for seed, state in self.unscored.items() if state == "running"]
 
     @property
+    def is_pruned(self) -> bool:
+        return "pruned" in self.unscored.values()
+
+    @property
     def is_out(self) -> bool:
         """Whether a run of it has failed or was pruned, so that it cannot be chosen."""
         return len(self.unscored) > len(self.running)
