@@ -24,6 +24,7 @@ PROPOSERS = {
     "tpe": "Optuna's TPE sampler",
     "random": "a random search",
     "grid": "a grid",
+    "unknown": "a sampler that is no longer known",
 }
 
 

@@ -75,6 +75,12 @@ def test_a_search_goes_on_with_the_runs_that_it_has(name, trials, expected):
     assert result.trained <= len(now) - len(then) + 4, "only the fresh seeds may be new besides"
 
 
+def test_a_search_whose_manifest_is_damaged_goes_on_and_names_no_sampler_for_its_old_trials(expected, home):
+    (home / "sweeps/unfinished/sweep.json").write_text("{")
+    result = sweep("unfinished")
+    assert result.finished and "a sampler that is no longer known" in result.report.read_text()
+
+
 def test_the_mirror_is_taken_over_with_no_second_copy_of_a_run(expected, home):
     def ids():
         return {run.info.run_id for name in SWEEPS for run in support.mlflow_runs(home, name)[1]}

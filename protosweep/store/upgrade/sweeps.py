@@ -29,7 +29,7 @@ EARLIER_SPACES = {
 def sweep(stored: Fields | None, listed: list[Fields], record_of: RecordOf) -> tuple[Fields | None, list[Fields]]:
     """The manifest and the configurations. Those of today's format come back as the same objects."""
     if stored is None:
-        return None, [_configuration(one, "", "") for one in listed]
+        return None, [_configuration(one, "unknown", "") for one in listed]
     if "format" in stored:
         return stored, listed
     spec, is_format_1 = Spec.model_validate(stored["spec"]), stored.get("began_in_format_1", "snapshots" not in stored)
