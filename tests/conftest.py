@@ -33,8 +33,9 @@ for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "OPENAI_BASE_URL", "OPENAI_AP
 # These processes hold millions of objects, and would spend a tenth of their time looking at them for garbage.
 gc.set_threshold(50_000)
 
-LONGEST_FIRST = ["test_slurm", "test_cluster", "test_faults", "test_gpu_nodes", "test_contract", "test_init"]
-LONGEST_FIRST += ["test_encoding", "test_sweeps", "test_training", "test_docs", "test_browser", "test_true_mirror"]
+# Files that start many processes lie apart, as their daemons would idle for longer while they share the cores.
+LONGEST_FIRST = ["test_slurm", "test_contract", "test_training", "test_nodes", "test_init", "test_browser"]
+LONGEST_FIRST += ["test_studies", "test_faults", "test_true_mirror", "test_devices", "test_report", "test_local_mode"]
 
 
 def pytest_addoption(parser):
@@ -50,8 +51,9 @@ def is_quick(item):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    """The longest files start first, so that both processes end together."""
-    items.sort(key=lambda item: [*LONGEST_FIRST, item.path.stem].index(item.path.stem))
+    """The longest files start first, so that both processes end together. An idle Ray costs time, so it starts last."""
+    on_ray = {item.path for item in items if "private_ray" in item.fixturenames}
+    items.sort(key=lambda item: (item.path in on_ray, [*LONGEST_FIRST, item.path.stem].index(item.path.stem)))
     if not config.getoption("--all"):
         config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
         items[:] = filter(is_quick, items)
@@ -116,8 +118,16 @@ def in_process(monkeypatch, request):
     Unless a test is marked `renders`, a figure is painted and not rendered, which would take most of its time.
     """
     support.sweep_in_process(monkeypatch)
+    monkeypatch.setattr("os.fsync", lambda _descriptor: None)  # no test cuts the power
     if not request.node.get_closest_marker("renders"):
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _figure, out, **_: out.write(b"<svg/>"))
+        monkeypatch.setattr("matplotlib.figure.Figure.findobj", lambda _figure, _kind: [])  # it would make every tick
+
+
+@pytest.fixture
+def light_open_clip(monkeypatch):
+    """New processes import open_clip in half the time. They can load only its own towers."""
+    monkeypatch.setenv("PYTHONPATH", str(support.LIGHT_OPEN_CLIP))
 
 
 @pytest.fixture

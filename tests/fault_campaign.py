@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -83,6 +84,15 @@ class Sweep:
             (run["params"]["x"], run["seed"]): (run["id"], run["metrics"]) for run in runs if run["state"] == "done"
         }
 
+    def damage_files(self, draw):
+        """Cut short a finished run's record, one of the sweep's own files, and a checkpoint."""
+        finished = draw.choice(sorted(run_id for run_id, _ in self.done().values()))
+        unfinished = [path.parent for path in sorted(self.home.glob("runs/*/latest.safetensors"))]
+        own = draw.choice(sorted(self.home.glob("sweeps/walk/**/[!.]*.json")))
+        checkpoint = draw.choice(sorted(draw.choice(unfinished).glob("*.safetensors")))
+        for path in (Store(self.home).run_folder(finished).record, own, checkpoint):
+            os.truncate(path, draw.randrange(path.stat().st_size - 2))
+
     def run_alone(self, x, seed):
         overrides = [f"x={x}", f"log={self.folder}/reference", "pause=0"]
         return protosweep.run(self.spec, *overrides, seed=seed, home=self.folder / "unbroken")
@@ -133,36 +143,37 @@ class Campaign(contextlib.ExitStack):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.llm = self.enter_context(contextlib.closing(MockLLM()))
 
-    def inject(self, kind, seed):
-        draw, folder = (
-            random.Random(f"{kind} {seed}"),
-            self.folder / f"{kind}-{seed}".replace(" ", "-").replace(":", ""),
-        )
-        is_script, kind = kind.startswith("script: "), kind.removeprefix("script: ")
+    def inject(self, faults, seed):
+        """`faults` is one of `KINDS`, or several that hit the same sweep, joined by ' + '."""
+        draw, folder = random.Random(f"{faults} {seed}"), self.folder / re.sub(r"\W+", "-", f"{faults}-{seed}")
+        is_script, kinds = faults.startswith("script: "), faults.removeprefix("script: ").split(" + ")
+        last = kinds[-1]
         with contextlib.ExitStack() as exits:
             exits.enter_context(environment({"OPENAI_BASE_URL": self.llm.url}))
-            site = folder, self._prepare(kind, folder, exits), self.mirror
-            sweep = (ScriptSweep(*site) if is_script else Sweep(*site, talks=kind == "llm actor")).start()
+            site = folder, self._prepare(last, folder, exits), self.mirror
+            sweep = (ScriptSweep(*site) if is_script else Sweep(*site, talks="llm actor" in kinds)).start()
             exits.callback(lambda: servers.kill(servers.marked(TAG, str(folder))))
-            if kind == "llm actor":
-                self._kill_llm_actor(draw)
-            else:
-                self._strike(kind, sweep, sweep.until_step(draw.randint(30, 100)), draw)
+            moments = sorted(draw.randint(30, 100) for _ in kinds)
+            for kind, moment in zip(kinds, moments, strict=True):
+                if kind == "llm actor":
+                    self._kill_llm_actor(draw)
+                else:
+                    self._strike(kind, sweep, sweep.until_step(moment), draw)
             done, steps = sweep.done(), len(sweep.steps())
             status = sweep.wait()
-            if kind in ("worker", "sigterm", "llm actor", "node", "mlflow"):
+            if last in ("worker", "sigterm", "llm actor", "node", "mlflow"):
                 assert status == 0, sweep.output.read_text()  # it needs no second command
-            if kind == "sigterm":
+            if "sigterm" in kinds:
                 assert len(sweep.steps()) == len(XS) * len(SEEDS) * STEPS, "a step was repeated"
-            if kind in ("child", "hang"):
-                assert status == 1 and ("SIGKILL" if kind == "child" else "timeout") in sweep.output.read_text()
-            if kind in ("driver", "full disk", "damaged files", "mlflow", "child", "hang"):
+            if last in ("child", "hang"):
+                assert status == 1 and ("SIGKILL" if last == "child" else "timeout") in sweep.output.read_text()
+            if last in ("driver", "full disk", "damaged files", "mlflow", "child", "hang"):
                 support.wait_until(lambda: not servers.marked(TAG, str(folder)), 60)
                 done, steps = sweep.done(), len(sweep.steps())
-                self._aftermath(kind, sweep, done, draw)
+                self._aftermath(last, sweep, draw)
                 self.go_on(sweep)
-            sweep.check_finished(done, steps, self.mlflow.url if kind == "mlflow" else None)
-            if kind == "mlflow":
+            sweep.check_finished(done, steps, self.mlflow.url if last == "mlflow" else None)
+            if last == "mlflow":
                 client, _ = support.mlflow_runs(self.mlflow.url, "walk")
                 client.rename_experiment(client.get_experiment_by_name("walk").experiment_id, f"walk-{seed}")
 
@@ -215,22 +226,13 @@ class Campaign(contextlib.ExitStack):
                 time.sleep(draw.uniform(0, 0.1))
             sweep.driver.kill()
 
-    def _aftermath(self, kind, sweep, done, draw):
-        store, files = Store(sweep.home), []
+    def _aftermath(self, kind, sweep, draw):
         if kind == "full disk":
             (sweep.home / "ballast").unlink()
         elif kind == "mlflow":
             self.mlflow.start()
         elif kind == "damaged files":
-            latest = draw.choice(sorted(sweep.home.glob("runs/*/latest.safetensors")))
-            own = sorted(sweep.home.glob("sweeps/walk/**/[!.]*.json"))
-            files = [
-                store.run_folder(draw.choice(sorted(run_id for run_id, _ in done.values()))).record,
-                draw.choice(own),
-                latest.with_name(draw.choice(["latest.safetensors", "best.safetensors"])),
-            ]
-        for path in files:
-            os.truncate(path, draw.randrange(path.stat().st_size - 2))
+            sweep.damage_files(draw)
 
 
 def _held_still(sweep):

@@ -47,6 +47,21 @@ def spec(arms=ARMS, **keys):
     return {"name": "m", "method": "m:train", "compare": compare}
 
 
+@pytest.fixture(scope="module")
+def first_sweep():
+    return []
+
+
+@pytest.fixture
+def unbroken(first_sweep, tmp_path_factory, monkeypatch):
+    """The result of `spec()`, which is run once, in this process."""
+    if not first_sweep:
+        with monkeypatch.context() as patch:
+            support.sweep_in_process(patch)
+            first_sweep.append(protosweep.sweep(spec(), home=tmp_path_factory.mktemp("unbroken")))
+    return first_sweep[0]
+
+
 def outcomes(table):
     return {row.cell.method: (row.outcome, len(row.cell.values)) for row in table.rows}
 
@@ -139,24 +154,22 @@ def test_bad_seeds_are_refused(override, message):
         load_spec({"name": "m", "method": "m:train"}, [override])
 
 
-def test_each_arm_gets_seeds_until_it_is_decided_and_no_more(in_process):
-    result = protosweep.sweep(spec())
-    found = outcomes(result.table)
+def test_each_arm_gets_seeds_until_it_is_decided_and_no_more(unbroken):
+    found = outcomes(unbroken.table)
     assert [verdict for verdict, _ in found.values()] == [None, "better", "equivalent", "not distinguishable"]
     assert found["clear"][1] < found["alike"][1] < found["noisy"][1] == found["base"][1] == 20
-    assert result.finished and result.trained == sum(count for _, count in found.values())
-    assert "No answer within 20 seeds" in result.table.notes[-1]
+    assert unbroken.finished and unbroken.trained == sum(count for _, count in found.values())
+    assert "No answer within 20 seeds" in unbroken.table.notes[-1]
 
 
-def test_the_runs_file_gives_the_sweeps_verdicts(in_process):
-    result = protosweep.sweep(spec())
-    table = protosweep.sigma(result.report.with_name("runs.csv"), "base", sequential=True, margin=0.6)
-    assert table.verdicts() == result.table.verdicts()
+def test_the_runs_file_gives_the_sweeps_verdicts(unbroken):
+    table = protosweep.sigma(unbroken.report.with_name("runs.csv"), "base", sequential=True, margin=0.6)
+    assert table.verdicts() == unbroken.table.verdicts()
 
 
 @pytest.mark.parametrize("runs", [24, *(pytest.param(runs, marks=pytest.mark.slow) for runs in (2, 26, 35))])
-def test_a_sweep_that_is_cut_off_and_resumed_reaches_the_same_verdicts(in_process, monkeypatch, runs):
-    unbroken, run = protosweep.sweep(spec(), home="unbroken"), InProcessExecutor.run
+def test_a_sweep_that_is_cut_off_and_resumed_reaches_the_same_verdicts(in_process, unbroken, monkeypatch, runs):
+    run = InProcessExecutor.run
     with monkeypatch.context() as patch:
         patch.setattr(InProcessExecutor, "run", lambda own, todo, _: run(own, todo, Stop(lambda: todo.trained == runs)))
         assert not protosweep.sweep(spec()).finished
@@ -165,11 +178,9 @@ def test_a_sweep_that_is_cut_off_and_resumed_reaches_the_same_verdicts(in_proces
     assert resumed.trained == unbroken.trained - runs
 
 
-def test_the_number_of_workers_changes_neither_the_seeds_nor_the_verdicts(ray_home, unmirrored, request):
+def test_the_number_of_workers_changes_neither_the_seeds_nor_the_verdicts(ray_home, unmirrored, unbroken):
     on_ray = protosweep.sweep(spec(), "resources.cpu=0.66")
-    request.getfixturevalue("in_process")
-    one_at_a_time = protosweep.sweep(spec(), home="alone")
-    assert (on_ray.table.verdicts(), on_ray.runs) == (one_at_a_time.table.verdicts(), one_at_a_time.runs)
+    assert (on_ray.table.verdicts(), on_ray.runs) == (unbroken.table.verdicts(), unbroken.runs)
 
 
 def test_a_failed_seed_is_never_skipped(in_process):

@@ -54,7 +54,7 @@ def lab(tmp_path_factory, backbones, shapes, empty_mirror):
         protosweep.sweep({"name": "photos", "method": "clip", "params": params, "compare": compare})
         protosweep.sync()
         with SweepRecord(store, "running").only_driver():
-            support.cli("report", "running")
+            support.cli_here("report", "running")
             yield store
 
 

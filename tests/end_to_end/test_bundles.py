@@ -103,8 +103,8 @@ def test_clean_frees_caches_and_keeps_results(tiny, store):
     held = housekeeping.usage(store)["bytes"]
     cached = sum(size for name, size in held.items() if name.startswith("cache/"))
     assert housekeeping.clean(store, checkpoints=True, dry_run=True) == cached > 0
-    assert "cache/features" in support.cli("home").stdout
-    support.cli("clean", "--checkpoints")
+    assert "cache/features" in support.cli_here("home").stdout
+    support.cli_here("clean", "--checkpoints")
     assert housekeeping.usage(store)["bytes"] == {"runs": held["runs"]}
     assert protosweep.run(tiny, test=True).history == record.history
 

@@ -2,8 +2,10 @@
 
 import importlib.metadata
 import re
+import shutil
 import subprocess
 import tomllib
+from contextlib import closing
 from unittest import mock
 
 import botocore.session
@@ -23,6 +25,8 @@ from protosweep.platform.mlflow import client as tracking
 from protosweep.platform.mlflow import experiments, places
 from protosweep.platform.mlflow.mirror import Mirror
 from protosweep.platform.ray import internals
+from protosweep.platform.ray.cluster import Cluster
+from protosweep.spec import Resources
 from protosweep.store.sweep_record import SweepRecord
 from tests import support
 
@@ -129,3 +133,21 @@ def test_databricks_gets_an_absolute_experiment_path(in_process, mirrored, monke
     assert client.get_experiment(Mirror(SweepRecord(mirrored, "mine")).experiment).name == path
     with pytest.raises(protosweep.InputError, match="no finished run of 'mine'"):
         protosweep.sigma("mlflow:mine", "baseline")
+
+
+def test_a_sweep_waits_for_the_cluster_files_gpus(private_ray, store, tmp_path, monkeypatch, capsys):
+    shutil.copy(support.REPOSITORY / "ray_cluster.yaml", "ray_bootstrap_config.yaml")  # where `ray up` leaves it
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with closing(Cluster(store)) as cluster:
+        assert cluster.fit(16, 0.25, "a trial") == {"CPU": 16, "GPU": 0.25}
+        with pytest.raises(protosweep.InputError, match="no node has that or can come"):
+            cluster.fit(1, 64, "a trial")
+    assert "waiting for the autoscaler" in capsys.readouterr().err
+
+
+def test_memory_is_set_aside_for_each_trial(private_ray, store):
+    with closing(Cluster(store)) as cluster:
+        (node,) = cluster.nodes()
+        assert cluster.slots(cluster.fit(0.1, 0, "a trial", int(node["memory"] / 3.5))) == 3
+        with pytest.raises(protosweep.InputError, match=r"1.02e\+06G of memory, and no node has that"):
+            cluster.fit(1, 0, "a trial", Resources(memory="1000T").memory)

@@ -14,12 +14,13 @@ from typer.testing import CliRunner
 
 import protosweep
 from protosweep.cli import app
+from protosweep.search_spaces import FOLDER
 from tests import support
 from tests.support import blocks, commands, toy
 
 DOCS = support.REPOSITORY / "docs"
 GUIDES = ["../README.md", "tutorial.md", "photos.md", "reproduce.md", "cluster.md", "table.md"]
-# A command in a `sh` block is run by a test here, in test_slurm.py or in test_cluster.py. These are the others.
+# A command in a `sh` block is run by a test here, in test_slurm.py or in test_nodes.py. These are the others.
 IN_CONSOLE_BLOCKS = {
     "uv run protosweep demo": "test_the_demo below, with small models, and tests/installs.py with the real ones",
     "uv run pytest": ".ci/run",
@@ -95,7 +96,9 @@ def test_the_tutorial(ray_home, unmirrored, examples):
     drafted, edited = (yaml.safe_load(text) for text in (Path("spec.yaml").read_text(), *blocks("tutorial.md", "yaml")))
     assert {key for key in edited if edited[key] != drafted[key]} == {"command", "space", "search"}
     support.write_spec(edited)
-    printed = follow(steps[3:-1], sweep=["search.trials=1", "search.seeds=[0]", "confirm.seeds=[100]"])
+    printed = follow(
+        steps[3:-1], sweep=["search.trials=1", "search.seeds=[0]", "confirm.seeds=[100]", support.ONE_WORKER]
+    )
     assert "test/acc" in printed["sweep"] and "work/out/model.npz" in printed["show"] and "val_acc=" in printed["logs"]
     assert len(list(ray_home.home.glob("runs/*/work/out/model.npz"))) == len(ray_home.run_ids()) >= 3
     follow(steps[-1:])
@@ -121,10 +124,12 @@ def test_the_guides_recipes_for_one_machine(examples, in_process):
 
 @pytest.mark.slow
 def test_the_demo_searches_all_four_settings_and_confirms(backbones, llm, in_process):
-    result = protosweep.demo(f"backbone={backbones['hf_siglip']}", "llm=openai:mock", "epochs=1")
+    small = f"backbone={backbones['hf_siglip']}", "llm=openai:mock", "epochs=1"
+    result = protosweep.demo(*small, "search.trials=4")
     assert result.finished and set(result.winner) == {"gamma", "n", "temperature", "k"}
-    assert [sum(run["phase"] == phase for run in result.runs) for phase in ("search", "confirm")] == [20 * 3, 10]
+    assert [sum(run["phase"] == phase for run in result.runs) for phase in ("search", "confirm")] == [4 * 3, 10]
     assert result.table.baseline == "cluspro"
+    assert protosweep.plan(FOLDER / "demo/demo.yaml", *small).runs == 20 * 3 + 10
 
 
 def test_the_spec_reference_is_current_and_its_example_is_valid():

@@ -1,8 +1,6 @@
 """Images and their views are encoded before the trials, in shards, and the same however the work is shared."""
 
 import itertools
-from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,12 +14,8 @@ from protosweep.spec import load_spec
 from protosweep.store import Store
 from protosweep.sweeps.executor import InProcessExecutor
 from protosweep.sweeps.plan import Plan
-from protosweep.system.files import read_arrays
 from protosweep.trainables.classification import images
 from protosweep.trainables.vision import views as drawing
-from tests import support
-from tests.fault_campaign import Sweep
-from tests.support import servers
 
 
 @pytest.fixture
@@ -94,60 +88,3 @@ def test_a_trial_can_stop_while_it_encodes_views_or_waits_for_them(views, store)
     pauses = itertools.count(-3)
     with store.lock(lock.stem), pytest.raises(protosweep.Interrupted):
         runner.run(job, plan.workspace)
-
-
-SLOW_VIEWS = """
-import os, time
-from pathlib import Path
-from protosweep.trainables.classification.zero import Zero
-
-class NotedInputs(Zero.Inputs):
-    def image_work(self, seed, test):
-        found = super().image_work(seed, test)
-        for work in found:
-            work.compute = noted(work.compute, work.cache.stage)
-        return found
-
-def noted(compute, stage):
-    def slowly(paths):
-        folder = Path("FOLDER")
-        with open(folder / "steps", "a") as log:
-            print(stage, paths[0], os.environ.get("PROTOSWEEP_TEST_NODE"), file=log)
-        while stage == "views" and (folder / "hold").exists() and len((folder / "steps").read_text().splitlines()) > 4:
-            time.sleep(0.05)
-        return compute(paths)
-    return slowly
-
-class Noted(Zero):
-    Inputs = NotedInputs
-"""
-
-
-def shards_in(home):
-    cache = Path(home, "cache")
-    paths = [*cache.glob("views/*/*.safetensors"), *cache.glob("features/*/*.safetensors")]
-    return {path.relative_to(cache): read_arrays(path)[0]["rows"].tobytes() for path in paths}
-
-
-@pytest.mark.slow
-def test_a_node_that_is_killed_while_it_encodes_costs_only_its_own_shard(backbones, tmp_path):
-    with closing(servers.Nodes()) as nodes:
-        names = [nodes.add_worker(cpus=1), nodes.add_worker(cpus=1)]
-        sweep = Sweep(tmp_path / "sweep", nodes.driver_env() | support.without_mlflow(tmp_path))
-        data = support.class_folders(tmp_path / "photos", 20)
-        params = {"data": str(data), "backbone": backbones["open_clip"], "views": 4, "confident": 0.5}
-        spec = {"name": "views", "method": "noted:Noted", "params": params, "resources": {"gpu": 0}}
-        support.write_spec(spec | {"compare": {"arms": {"noted": {}}, "seeds": [0]}}, sweep.folder / "spec.yaml")
-        support.write(sweep.folder / "noted.py", SLOW_VIEWS.replace("FOLDER", str(sweep.folder)))
-        hold = support.write(sweep.folder / "hold", "")
-        sweep.start().until_step(6)
-        support.wait_until(lambda: {step[2] for step in sweep.steps()} == set(names))
-        lost = [step for step in sweep.steps() if step[2] == names[0]][-1]
-        servers.kill(servers.marked(servers.NODE_MARK, names[0]))
-        hold.unlink()
-        assert sweep.wait() == 0, sweep.output.read_text()
-    begun = [tuple(step[:2]) for step in sweep.steps()]
-    assert [shard for shard in set(begun) if begun.count(shard) > 1] == [tuple(lost[:2])]
-
-    protosweep.run(spec | {"method": "zero"}, test=True, home="alone")
-    assert shards_in(sweep.home) == shards_in("alone") and len(shards_in("alone")) == len(set(begun)) > 6

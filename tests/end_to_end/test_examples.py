@@ -257,7 +257,9 @@ def test_sigma_takes_examples_as_columns_and_as_people_save_them(results):
     support.write("joined.csv", "\n".join(["My examples", "", *text[:100], ",,,,,", "", text[0], *text[100:], ""]))
     for name in ("e.xlsx", "e.csv", "joined.csv"):
         assert protosweep.sigma("r.csv", "base", examples=name, measures={"f1": "macro_f1"}).verdicts() == expected
-    printed = support.cli("sigma", "r.csv", "--baseline", "base", "--examples", "e.csv", "--measure", "f1=macro_f1")
+    printed = support.cli_here(
+        "sigma", "r.csv", "--baseline", "base", "--examples", "e.csv", "--measure", "f1=macro_f1"
+    )
     assert expected[1] in printed.stdout
 
 

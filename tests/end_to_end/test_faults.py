@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import signal
 import subprocess
 
@@ -23,7 +24,7 @@ def go_on_here(sweep):
         protosweep.sync()
 
 
-@pytest.mark.parametrize("kind", ["sigterm", "llm actor", "full disk", "damaged files", "mlflow", "script: driver"])
+@pytest.mark.parametrize("kind", ["llm actor + sigterm + mlflow", "full disk", "script: driver"])
 def test_the_same_command_finishes_after_a_fault(kind, empty_mirror, in_process):
     if kind == "full disk" and not servers.can_mount():
         pytest.skip("a full disk needs the right to mount a tmpfs")
@@ -31,9 +32,10 @@ def test_the_same_command_finishes_after_a_fault(kind, empty_mirror, in_process)
         campaign.inject(kind, seed=0)
 
 
-def test_ctrl_c_and_then_a_relative_home_from_another_folder(tmp_path, empty_mirror, in_process):
+def test_ctrl_c_and_then_damaged_files_and_a_relative_home_from_another_folder(tmp_path, empty_mirror, in_process):
     sweep = Sweep(tmp_path / "first", mirror=empty_mirror).start("--home", "home")
-    sweep.until_step(15)
+    support.wait_until(lambda: sweep.done() and 4 <= int(sweep.steps()[-1][2]) <= 8)  # so that there is a checkpoint
+    slow = support.write(sweep.folder / "slow", "")
     os.killpg(sweep.driver.pid, signal.SIGINT)  # as a terminal sends it
     assert sweep.wait() == 130
     output = sweep.output.read_text()
@@ -41,6 +43,8 @@ def test_ctrl_c_and_then_a_relative_home_from_another_folder(tmp_path, empty_mir
     assert "RUNNING" not in {run.info.status for run in support.mlflow_runs(sweep.home, "walk")[1]}
 
     done, steps = sweep.done(), len(sweep.steps())
+    slow.unlink()
+    sweep.damage_files(random.Random(0))
     protosweep.sweep("first/spec.yaml", home="first/home")
     protosweep.sync(home="first/home")
     sweep.check_finished(done, steps)
@@ -68,7 +72,7 @@ def test_a_search_with_one_worker_is_killed_and_goes_on_to_the_same_runs(tmp_pat
     assert {key: metrics for key, (_, metrics) in sweep.done().items()} == expected
 
 
-def test_lgpro_killed_and_resumed_is_bit_identical(tiny, store, tmp_path):
+def test_lgpro_killed_and_resumed_is_bit_identical(tiny, store, tmp_path, light_open_clip):
     tiny["params"] |= {"tuning": "full", "epochs": 8}
     unbroken = protosweep.run(tiny, test=True, home=tmp_path / "unbroken")
     process = subprocess.Popen([*support.COMMAND, "run", support.write_spec(tiny)], stdout=subprocess.DEVNULL)

@@ -133,7 +133,7 @@ def test_a_bundle_is_imported_with_the_figures_that_it_had(lab):
 
 
 @pytest.mark.slow
-def test_an_mlflow_model_loads_in_a_fresh_process(lab, home, expected):
+def test_an_mlflow_model_loads_in_a_fresh_process(lab, home, expected, light_open_clip):
     (model,) = home.glob("mlartifacts/shapes/*/artifacts/model")
     config = {"backbone": f"open_clip:{Path('backbone').absolute()}"}
     loaded = f"mlflow.pyfunc.load_model({str(model)!r}, model_config={config})"

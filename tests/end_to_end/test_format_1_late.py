@@ -77,7 +77,9 @@ def test_a_stored_run_is_not_reused_after_an_edit_even_of_a_file_that_its_id_did
         protosweep.sweep(stored_spec("script"))
 
 
-def test_a_logged_model_of_a_subclass_of_an_old_class_loads_with_the_code_that_it_carries(home, expected, backbone):
+def test_a_logged_model_of_a_subclass_of_an_old_class_loads_with_the_code_that_it_carries(
+    home, expected, backbone, light_open_clip
+):
     (model,) = home.glob("mlartifacts/subclass/*/artifacts/model")
     image = str(sorted(Path("pairs/images").iterdir())[0])
     Path("orthogonal.py").unlink()

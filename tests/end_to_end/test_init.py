@@ -132,11 +132,12 @@ def test_each_librarys_script_goes_from_init_to_a_table_with_no_edit(source, kin
     metric = draft["search"]["metric"]
     assert kind in draft["read"][metric] and draft["read"][metric]["keep"] == keep
     # The default sampler would try the baseline's own settings first.
-    one_trial = "search.trials=1", "search.seeds=1", "search.sampler=random"
-    result = protosweep.sweep("made.yaml", *one_trial, "confirm.seeds=1")
-    assert result.finished and all(row.cell.metric.startswith("test/") for row in result.table.rows)
-    assert any(row.test and row.test.difference.delta for row in result.table.rows), "the setting reached the script"
-    searched = store.record(result.runs[0]["id"])
+    result = protosweep.sweep("made.yaml", "search.trials=1", "search.seeds=1", "search.sampler=random", "confirm=null")
+    searched, baseline = store.record(result.runs[0]["id"]), protosweep.run("made.yaml", arm="baseline", test=True)
+    assert (
+        result.finished and result.table.rows and baseline.test_metrics.keys() == searched.test_metrics.keys() != set()
+    )
+    assert baseline.test_metrics != searched.test_metrics, "the setting reached the script"
     assert [row[metric] for row in searched.steps] == steps
     after_training = "".join(protosweep.logs(searched.id)).rpartition("val_loss")[2]
     assert not [value for value in searched.test_metrics.values() if f"{value:.4f}" in after_training]

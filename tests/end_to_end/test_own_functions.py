@@ -172,15 +172,18 @@ def test_a_module_that_exits_at_import_gets_one_message():
         protosweep.run(method("raise SystemExit(2)"))
 
 
-@pytest.mark.parametrize(
-    ("death", "shown"),
-    [("os._exit(9)", ["exited with status 9"]), ("ctypes.string_at(0)", ["killed by SIGSEGV", "line 3 in train"])],
-)
-def test_a_run_that_kills_its_worker_fails_with_the_status_or_the_signal(ray_home, unmirrored, death, shown):
-    spec = method(f"import ctypes, os\ndef train(params, seed):\n    seed or {death}\n    return {{'val/score': 1}}")
-    result = protosweep.sweep(spec, "search.seeds=[0, 1]")
-    assert [run["state"] for run in result.runs] == ["failed", "done"]
-    assert all(text in result.failed[0]["error"] for text in shown)
+def test_a_run_that_kills_its_worker_fails_with_the_status_or_the_signal(ray_home, unmirrored):
+    source = """
+    import ctypes, os
+    def train(params, seed):
+        if seed == 0:
+            os._exit(9)
+        return {"val/score": 1} if seed == 2 else ctypes.string_at(0)
+    """
+    exited, crashed, done = in_one_worker(method(source), "search.seeds=[0, 1, 2]").runs
+    assert (exited["state"], crashed["state"], done["state"]) == ("failed", "failed", "done")
+    assert "exited with status 9" in exited["error"]
+    assert "killed by SIGSEGV" in crashed["error"] and "line 5 in train" in crashed["error"]
 
 
 def test_a_sweep_stops_after_a_few_runs_when_all_fail_alike(in_process, capsys):

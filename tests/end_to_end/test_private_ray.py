@@ -21,8 +21,8 @@ FIRST_AGENT_IS_STUCK = """
 
 @pytest.mark.slow
 def test_a_sweep_goes_on_after_ray_gave_up_on_its_start(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", support.without_mlflow(tmp_path)["PYTHONPATH"])
-    support.write(tmp_path / "no-mlflow/sitecustomize.py", FIRST_AGENT_IS_STUCK)
+    monkeypatch.setenv("PYTHONPATH", support.without(tmp_path, "mlflow")["PYTHONPATH"])
+    support.write(tmp_path / "without-mlflow/sitecustomize.py", FIRST_AGENT_IS_STUCK)
     support.write(tmp_path / "project/train.py", "print('score 0.5')")
     spec = {"command": "python -S train.py {x} {seed}", "read": {"val/acc": r"score (\S+)"}, "space": {"x": [1, 2]}}
     support.write_spec(spec | {"search": {"seeds": 1}}, tmp_path / "project/spec.yaml")

@@ -14,7 +14,7 @@ from tests import support
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this is what a machine with no GPU sees")
 @pytest.mark.slow
-def test_with_no_gpu_it_says_so_runs_what_it_can_and_writes_one_file(tmp_path, home):
+def test_with_no_gpu_it_says_so_runs_what_it_can_and_writes_one_file(tmp_path, home, light_open_clip):
     done = support.cli("selftest", "--only", "resume", "--only", "memory_cap", "--only", "concept_scoring")
     assert "There is no GPU to test" in done.stderr and "Device: the CPU" in done.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["protosweep-selftest.json"]
@@ -62,7 +62,9 @@ def test_every_check_and_benchmark_is_a_step():
     assert scripts - {"common"} == set(report.BENCHMARKS)
 
 
-def test_the_sweep_check(samples, private_ray, unmirrored):
+@pytest.mark.slow
+def test_the_sweep_check(samples, in_process):
+    """test_nodes.py takes the same steps on Ray."""
     assert checks.sweep(samples).startswith("4 runs on ")
 
 

@@ -37,7 +37,7 @@ class Job:
         self.slurm, self.sweep = slurm, Sweep(folder, slurm.env | {LOGICAL_GPUS: "1"}, mirror, **params)
         if spec:
             support.write_spec({"name": "walk", **spec}, folder / "spec.yaml")
-            self.sweep.env |= support.without_mlflow(folder.parent)
+            self.sweep.env |= support.without(folder.parent, "mlflow")
         submitted = support.cli("slurm", "spec.yaml", "--", *options, cwd=folder, env=self.sweep.env)
         self.id, self.said = submitted.stdout.strip(), submitted.stderr
         self.log = folder / f"walk-{self.id}.log"
@@ -104,7 +104,14 @@ print(json.dumps([share.node, share.cores_for_ray, share.gpus, len(set(filter(st
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "request_for_gpus", ["--gres=gpu:2", "--gpus-per-node=2", "--gpus=4", "-n4 --ntasks-per-gpu=1"]
+    "request_for_gpus",
+    [
+        "--gres=gpu:2",
+        "--gpus-per-node=2",
+        "--gpus=4",
+        "-n4 --ntasks-per-gpu=1",
+        "--ntasks-per-node=2 --gpus-per-task=1",
+    ],
 )
 def test_every_card_reaches_ray_with_a_core_however_they_are_asked_for(request_for_gpus, slurm, monkeypatch, capsys):
     support.write("shares.py", SHARES)
@@ -121,19 +128,6 @@ def test_every_card_reaches_ray_with_a_core_however_they_are_asked_for(request_f
 
 
 @pytest.mark.slow
-def test_every_card_gets_a_trial_though_each_task_asked_for_one(slurm, tmp_path, empty_mirror):
-    support.write(tmp_path / "sweep/meet.py", MEET)
-    spec = SCRIPT | {"command": "python -S meet.py 4 {seed}", "search": {"seeds": 4}}
-    options = "--nodes=2", "--ntasks-per-node=2", "--gpus-per-task=1"
-    job = Job(slurm, tmp_path / "sweep", empty_mirror, *options, spec=spec)
-    assert "4 cores and 4 GPUs on 2 nodes, for up to 4 trials at once" in job.said
-    cards = {(node, card) for node, card, *_ in places_of_runs(job)}
-    assert (
-        len(cards) == 4 and {node for node, _ in cards} == {"n1", "n2"} and all(card.isdecimal() for _, card in cards)
-    )
-
-
-@pytest.mark.slow
 def test_a_request_that_leaves_a_card_without_a_core_is_refused(slurm):
     support.write("idle.sh", "echo score=1")
     spec = support.write_spec(SCRIPT | {"command": "sh idle.sh {seed}"})
@@ -146,15 +140,18 @@ def test_a_request_that_leaves_a_card_without_a_core_is_refused(slurm):
 
 
 @pytest.mark.slow
-def test_two_distributed_runs_on_a_node_have_their_own_cards_and_port(slurm, tmp_path, empty_mirror):
+def test_distributed_runs_on_two_nodes_have_their_own_cards_and_port(slurm, tmp_path, empty_mirror):
+    """Each of the job's tasks asked for only one card."""
     support.write(tmp_path / "sweep/meet.py", MEET)
     config = {"compute_environment": "LOCAL_MACHINE", "distributed_type": "MULTI_GPU", "num_processes": 2}
     support.write_spec(config | {"gpu_ids": "0,1", "main_process_port": 29500}, tmp_path / "sweep/users.yaml")
     launchers = {"torchrun": "torchrun --nproc_per_node 2", "accelerate": "accelerate launch --config_file users.yaml"}
-    arms = {name: {"command": f"{launcher} meet.py 2 {{seed}}"} for name, launcher in launchers.items()}
+    arms = {name: {"command": f"{launcher} meet.py 4 {{seed}}"} for name, launcher in launchers.items()}
     spec = SCRIPT | {"compare": {"arms": arms, "seeds": 2}, "resources": {"gpu": 2}}
-    places = places_of_runs(Job(slurm, tmp_path / "sweep", empty_mirror, "--gpus-per-node=4", spec=spec))
-    assert len(places) == 4 and all(port != "29500" and size == "2" for _, _, port, size in places)
+    options = "--nodes=2", "--ntasks-per-node=4", "--gpus-per-task=1"
+    places = sorted(places_of_runs(Job(slurm, tmp_path / "sweep", empty_mirror, *options, spec=spec)))
+    assert [node for node, *_ in places] == ["n1", "n1", "n2", "n2"]
+    assert all(port != "29500" and size == "2" for _, _, port, size in places)
     for (_, cards, port, _), (_, other_cards, other_port, _) in (places[:2], places[2:]):
         assert port != other_port and sorted(f"{cards},{other_cards}".split(",")) == ["0", "1", "2", "3"]
 

@@ -103,10 +103,9 @@ def test_plan_needs_no_data_or_weights_and_lists_them(name):
     assert any("does not exist" in line for line in forecast.missing)
 
 
-@pytest.mark.slow
 def test_plan_exits_0_for_what_can_be_fetched_and_2_for_a_wrong_path():
-    assert "protosweep data get cgqa" in support.cli("plan", "lgpro-main").stdout
-    assert "no/such" in support.cli("plan", "lgpro-main", "data=no/such", status=2).stderr
+    assert "protosweep data get cgqa" in support.cli_here("plan", "lgpro-main").stdout
+    assert "no/such" in support.cli_here("plan", "lgpro-main", "data=no/such", status=2).stderr
 
 
 def test_published_tables_fit_their_studies():

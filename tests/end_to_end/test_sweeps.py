@@ -20,7 +20,7 @@ def spec(ray_home):
     return toy.spec()
 
 
-def test_search_confirmation_report_and_mirror(spec, home):
+def test_search_confirmation_report_and_mirror(spec, home, request):
     result = protosweep.sweep(spec, "confirm={seeds: [7, 8, 9], baseline: {x: 0}}")
     assert (result.winner, result.finished, result.trained, len(calls())) == ({"x": 2}, True, 15, 15)
     assert result.table.rows[0].outcome == "better"
@@ -53,11 +53,13 @@ def test_search_confirmation_report_and_mirror(spec, home):
         row.cell.method: row.summary for row in result.table.rows
     }
 
+    request.getfixturevalue("in_process")
     assert protosweep.sweep(spec, "confirm={seeds: [7, 8, 9], baseline: {x: 0}}").trained == 0
     assert (
         protosweep.sweep(spec, "confirm={seeds: [7, 8, 9, 10], baseline: {x: 0}}", "search.seeds=[0, 1, 2, 3]").trained
         == 5
     )
+    protosweep.sync()
     assert len(calls()) == 20 and len(support.mlflow_runs(home, "toy")[1]) == 25
     (home / "mlflow.db").rename(home / "old.db")
     support.cli("sync")
@@ -66,16 +68,16 @@ def test_search_confirmation_report_and_mirror(spec, home):
 
 def test_search_never_sees_a_test_metric_even_when_the_store_has_one(spec, home):
     assert "test/score" in protosweep.run(spec, "x=1", test=True).metrics
-    result = protosweep.sweep(spec)
+    result = protosweep.sweep(spec, support.ONE_WORKER)
     assert result.trained == 8
     seen = [json.dumps(protosweep.status()), repr([run.data.metrics for run in support.mlflow_runs(home, "toy")[1]])]
     seen += [path.read_text(errors="replace") for path in (home / "sweeps/toy").rglob("*") if path.is_file()]
     assert not [text for text in seen if "test/score" in text]
 
 
-def test_a_failed_run_is_not_scored_and_can_be_retried_alone(spec, home):
+def test_a_failed_run_is_not_scored_and_can_be_retried_alone(spec, home, request):
     Path("calls.broken").touch()
-    result = protosweep.sweep(spec, "fails=2")
+    result = protosweep.sweep(spec, "fails=2", support.ONE_WORKER)
     assert result.winner == {"x": 1}
     errors = [run["error"] for run in result.failed]
     assert 'raise MemoryError("CUDA out of memory")' in errors[0] and errors[1] == "val/score is not finite"
@@ -83,15 +85,17 @@ def test_a_failed_run_is_not_scored_and_can_be_retried_alone(spec, home):
     assert "7 runs done, 2 failed" in result.table.state
     (parent,) = [run for run in support.mlflow_runs(home, "toy")[1] if run.info.run_name == "#2 x=2"]
     assert (parent.info.status, parent.data.metrics) == ("FAILED", {})
-    assert "MemoryError" in support.cli("status", "toy").stdout
+    assert "MemoryError" in support.cli_here("status", "toy").stdout
     Path("calls.broken").unlink()
+    request.getfixturevalue("in_process")
     assert protosweep.retry("toy", result.failed[0]["id"][:8]).trained == 1
-    assert calls()[9:] == ["2 0 False"]
+    assert [line.split()[:2] for line in calls()[9:]] == [["2", "0"]]
 
 
-def test_a_mistyped_metric_stops_the_sweep_and_does_not_block_the_name(spec, unmirrored):
+def test_a_mistyped_metric_stops_the_sweep_and_does_not_block_the_name(spec, unmirrored, request):
     with pytest.raises(InputError, match="did you mean 'val/score'"):
-        protosweep.sweep(spec, "search.metric=val/scor", "search.mode=max")
+        protosweep.sweep(spec, "search.metric=val/scor", "search.mode=max", support.ONE_WORKER)
+    request.getfixturevalue("in_process")
     assert protosweep.sweep(spec).finished
 
 
@@ -108,8 +112,8 @@ def test_a_gpu_that_cannot_come_is_refused(spec, unmirrored):
 
 
 @pytest.mark.slow
-def test_lgpro_from_text_to_model(tiny, llm, mirrored, in_process, tmp_path, shapes):
-    """test_gpu_nodes.py takes the same steps on Ray."""
+def test_lgpro_from_text_to_model(tiny, llm, mirrored, in_process, tmp_path, shapes, light_open_clip):
+    """test_nodes.py takes the same steps on Ray."""
     tiny["params"] |= {"text_source": "llm", "llm": "openai:mock"}
     tiny |= {
         "space": {

@@ -69,7 +69,7 @@ def test_full_tuning_learns_seen_and_unseen_pairs_by_its_last_epoch(tiny, store,
 
 
 @pytest.mark.slow
-def test_full_tuning_learns_with_real_siglip(store):
+def test_full_tuning_learns_with_real_siglip(store, one_thread):
     support.coloured_set(1)
     params = {
         "data": "data",
@@ -77,7 +77,7 @@ def test_full_tuning_learns_with_real_siglip(store):
         "text_source": "template",
         "augment": False,
     }
-    trainable = build({"name": "real", "method": "lgpro", "params": params}, store, "resources.cpu=2")
+    trainable = build({"name": "real", "method": "lgpro", "params": params}, store)
     batch = next(trainable.batches.epoch(0))
     trainable.model.eval()  # no dropout, so that the losses compare
     losses = [float(trainable.learner.step(batch)["base"]) for _ in range(4)]
@@ -225,7 +225,7 @@ def test_a_diverging_run_fails_with_its_cause(tiny, store):
 
 
 @pytest.mark.slow
-def test_training_needs_no_ray_optuna_mlflow_or_typer(tiny):
+def test_training_needs_no_ray_optuna_mlflow_or_typer(tiny, light_open_clip):
     code = f"""
 import sys
 sys.modules.update(dict.fromkeys(["ray", "optuna", "mlflow", "vllm", "typer"]))

@@ -1,5 +1,6 @@
 """Arms that are each searched with one budget, tables over several sweeps, and what a search says of its settings."""
 
+import shutil
 import statistics
 from collections import Counter
 from pathlib import Path
@@ -38,35 +39,49 @@ def spec(**keys):
     return {"name": "m", "compare": compare, "search": {"sampler": "grid", "seeds": [0, 1], "race": False}} | keys
 
 
+@pytest.fixture(scope="module")
+def first_sweep():
+    return {}
+
+
+@pytest.fixture
+def finished(first_sweep, home, tmp_path_factory):
+    """The result of `spec()`, which is run once. Each test has its own copy of that home."""
+    if not first_sweep:
+        first_sweep["result"] = protosweep.sweep(spec(), home=(kept := tmp_path_factory.mktemp("finished")))
+        first_sweep["home"] = kept
+    shutil.copytree(first_sweep["home"], home, symlinks=True, dirs_exist_ok=True)
+    return first_sweep["result"]
+
+
 def notes(result):
     return " ".join(result.table.notes)
 
 
-def test_each_arm_is_searched_on_each_data_set_and_the_winners_meet_on_fresh_seeds():
-    result = protosweep.sweep(spec())
-    assert result.winners == {"one base": {"a": 1}, "one new": {"b": 1}, "two base": {"a": 2}, "two new": {"b": 2}}
-    assert Counter((run["phase"], run["seed"] >= 100) for run in result.runs) == {
+def test_each_arm_is_searched_on_each_data_set_and_the_winners_meet_on_fresh_seeds(finished):
+    assert finished.winners == {"one base": {"a": 1}, "one new": {"b": 1}, "two base": {"a": 2}, "two new": {"b": 2}}
+    assert Counter((run["phase"], run["seed"] >= 100) for run in finished.runs) == {
         ("search", False): 32,
         ("compare", True): 12,
     }
-    assert result.finished and "Equal budgets" in notes(result)
+    assert finished.finished and "Equal budgets" in notes(finished)
 
 
-def test_the_searches_of_arms_never_see_the_test():
-    runs = protosweep.sweep(spec()).runs
+def test_the_searches_of_arms_never_see_the_test(finished):
+    runs = finished.runs
     assert {run["phase"]: "test/score" in run["metrics"] for run in runs} == {"search": False, "compare": True}
 
 
-def test_the_overall_row_is_each_seeds_mean_over_the_data_sets_with_an_interval():
-    rows = {(row.cell.dataset, row.cell.method): row for row in protosweep.sweep(spec()).table.rows}
+def test_the_overall_row_is_each_seeds_mean_over_the_data_sets_with_an_interval(finished):
+    rows = {(row.cell.dataset, row.cell.method): row for row in finished.table.rows}
     overall = rows["overall", "new"]
     assert overall.cell.values["100"] == statistics.fmean(rows[one, "new"].cell.values["100"] for one in ("one", "two"))
     low, high = overall.test.bounds
     assert 0 < low < 1 < high and overall.outcome == "better"
 
 
-def test_plan_counts_every_search_and_a_finished_sweep_trains_nothing():
-    assert protosweep.plan(spec()).runs == protosweep.sweep(spec()).trained == 44
+def test_plan_counts_every_search_and_a_finished_sweep_trains_nothing(finished):
+    assert protosweep.plan(spec(), home="empty").runs == finished.trained == 44
     assert (protosweep.plan(spec()).cached, protosweep.sweep(spec()).trained) == (44, 0)
 
 
@@ -76,12 +91,11 @@ def test_more_trials_go_to_every_arm_and_a_beaten_winner_is_counted():
     assert result.trained == 4 * 2 + 2 * 3 and "also scored for 2 earlier choice(s)" in notes(result)
 
 
-def test_an_arms_space_can_be_widened():
-    protosweep.sweep(spec())
+def test_an_arms_space_can_be_widened(finished):
     assert protosweep.sweep(spec(), "compare.arms.new.space={b: [0, 1, 2, 3, 9]}").trained == 2 * 2
 
 
-def test_an_untuned_arm_beside_tuned_ones_is_flagged():
+def test_an_untuned_arm_beside_tuned_ones_is_flagged(finished):
     result = protosweep.sweep(spec(), "compare.arms.plain={method: 'm:peak'}")
     assert "Unequal budgets" in notes(result) and "while plain was not tuned" in notes(result)
 
@@ -93,8 +107,8 @@ def test_a_tuned_winners_failed_run_can_be_retried():
     assert protosweep.retry("m").finished
 
 
-def test_each_search_has_its_own_study_and_its_part_of_the_report(home):
-    report = protosweep.sweep(spec()).report.with_suffix(".md").read_text()
+def test_each_search_has_its_own_study_and_its_part_of_the_report(home, finished):
+    report = finished.report.with_suffix(".md").read_text()
     assert support.study(home, "m", "m/two new").best_params == {"b": 2}
     assert "two new: The best configurations" in report and "two new: The best mean so far" in report
 
@@ -117,8 +131,7 @@ def test_a_built_in_baseline_is_tuned_over_its_own_settings(tiny):
     )
 
 
-def test_a_bundle_of_tuned_arms_verifies():
-    protosweep.sweep(spec())
+def test_a_bundle_of_tuned_arms_verifies(finished):
     assert protosweep.verify(protosweep.export("m"), method="m:peak").verdict == "identical"
 
 

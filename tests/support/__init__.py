@@ -1,5 +1,6 @@
 """Helpers that several test files use."""
 
+import io
 import itertools
 import json
 import os
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
@@ -38,6 +40,7 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ANY_SIGLIP = (SIGLIP, SIGLIP2)
 ANY_SMOLLM = (SMOLLM, "HuggingFaceTB/SmolLM2-360M-Instruct")
 ONE_WORKER = f"resources.cpu={usable_cores()}"  # each worker takes seconds to import torch
+LIGHT_OPEN_CLIP = REPOSITORY / "tests/support/light_open_clip"  # for PYTHONPATH
 COMMAND = [sys.executable, "-m", "protosweep"]
 
 
@@ -85,8 +88,20 @@ def cli(*arguments, status=0, **options):
     return done
 
 
+def cli_here(*arguments, status=0):
+    """As `cli`, in this process, which has imported the libraries already."""
+    from protosweep.cli import main
+
+    words = ["protosweep", *map(str, arguments)]
+    out, err = io.StringIO(), io.StringIO()
+    with mock.patch("sys.argv", words), redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ending:
+        main()
+    assert ending.value.code == status, out.getvalue() + err.getvalue()
+    return subprocess.CompletedProcess(words, status, out.getvalue(), err.getvalue())
+
+
 def cli_json(*arguments):
-    return json.loads(cli(*arguments, "--format", "json").stdout)
+    return json.loads(cli_here(*arguments, "--format", "json").stdout)
 
 
 def blocks(page, language):
@@ -151,10 +166,12 @@ def empty_mirror(folder):
     return folder / "mlflow.db"
 
 
-def without_mlflow(folder):
-    """The environment of a command whose test does not look at MLflow, which takes seconds to import."""
-    write(folder / "no-mlflow/mlflow.py", "raise ImportError('this test does without it')")
-    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder / "no-mlflow"), os.environ.get("PYTHONPATH")]))}
+def without(folder, *libraries, path=None):
+    """The environment of a process that does without these libraries, each of which takes seconds to import."""
+    hiding = folder / "-".join(["without", *libraries])
+    for library in libraries:
+        write(hiding / f"{library}.py", "raise ImportError('this test does without it')")
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(hiding), path or os.environ.get("PYTHONPATH")]))}
 
 
 def mlflow_runs(uri, experiment):

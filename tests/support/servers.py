@@ -112,9 +112,14 @@ class Nodes:
         )
         return self._start([f"--address={self.address}", f"--num-cpus={cpus}", "--num-gpus=1"], prefix)
 
-    def submit(self, folder, *arguments, **job_environment):
+    def workers(self):
+        """The names of those that are alive. The head was the first node."""
+        names = [f"{self.folder}/{number}" for number in range(2, self.started + 1)]
+        return [name for name in names if marked(NODE_MARK, name)]
+
+    def submit(self, folder, *arguments, options=(), **job_environment):
         runtime = json.dumps({"working_dir": ".", "env_vars": job_environment})
-        command = [RAY, "job", "submit", "--address", self.dashboard, "--runtime-env-json", runtime]
+        command = [RAY, "job", "submit", "--address", self.dashboard, "--runtime-env-json", runtime, *options]
         command += ["--", "python", "-m", "protosweep", *arguments]
         return subprocess.run(command, cwd=folder, env=self.env, capture_output=True, text=True, timeout=400)
 

@@ -87,7 +87,7 @@ def test_every_problem_is_reported_at_once_and_stops_a_sweep(shapes, tiny):
         "row 118: unknown set 'tset'",
     ]
     assert [error[: len(start)] for error, start in zip(errors, starts, strict=True)] == starts
-    assert support.cli("data", "check", root, status=2).stdout.count("Error: ") == 5
+    assert support.cli_here("data", "check", root, status=2).stdout.count("Error: ") == 5
     with pytest.raises(InputError, match=r"cut\.jpg"):
         protosweep.sweep(tiny, f"data={root}")
 

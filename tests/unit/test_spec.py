@@ -1,5 +1,4 @@
 import contextlib
-import os
 
 import pytest
 from hypothesis import given, settings
@@ -97,16 +96,11 @@ def test_bad_input_gets_one_message_before_any_work(override, message, home):
 
 
 @pytest.mark.slow
-def test_an_unavailable_model_is_named(tiny):
+def test_an_unavailable_model_is_named(tiny, monkeypatch):
     with pytest.raises(InputError, match="the model folder /no/model does not exist"):
         protosweep.run(tiny, "text_source=llm", "llm=transformers:/no/model")
-    done = support.cli(
-        "run",
-        support.write_spec(tiny),
-        "backbone=hf:nobody/nothing",
-        status=2,
-        env={**os.environ, "HF_HUB_OFFLINE": "1"},
-    )
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    done = support.cli_here("run", support.write_spec(tiny), "backbone=hf:nobody/nothing", status=2)
     assert "the model 'nobody/nothing' is not available" in done.stderr
 
 

@@ -146,7 +146,7 @@ class OwnModules:
         for name, place in _places(new):
             if place.startswith(self.folder.root) or self.snapshot.covers(place):
                 own.append(name)
-            elif vars(new[name]).get("__file__"):  # a namespace package may gain folders
+            elif vars(new[name]).get("__file__") or "-packages/" in place:  # other namespaces may gain folders
                 self._libraries[name] = new[name]
         return own
 
