@@ -78,7 +78,7 @@ def needing_the_full_install() -> Iterator[None]:
         ) from None
 
 
-def full_disk(error: BaseException, home: Path) -> str | None:
+def full_disk(error: BaseException, home: Path | str = "the home") -> str | None:
     """What to say, if that is what this error means."""
     if not isinstance(error, OSError) or error.errno not in (errno.ENOSPC, errno.EDQUOT):
         return None

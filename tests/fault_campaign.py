@@ -37,8 +37,10 @@ TAG = "PROTOSWEEP_TEST_SWEEP"
 class Sweep:
     """A grid of 12 runs, driven from the command line."""
 
-    def __init__(self, folder, env=None, mirror=None, log=None, **params):
-        self.folder, self.home, self.log = folder, folder / "home", log or folder / "steps"
+    def __init__(self, folder, env=None, mirror=None, notes=None, **params):
+        self.folder, self.home, notes = folder, folder / "home", notes or folder / "notes"
+        self.log, self.slow = notes / "steps", notes / "slow"
+        notes.mkdir(parents=True, exist_ok=True)
         self.home.mkdir(parents=True, exist_ok=True)
         self.log.touch()
         if mirror:
@@ -48,6 +50,7 @@ class Sweep:
             "name": "walk",
             "method": "walker:Walker",
             "params": {"log": str(self.log), **params},
+            "shared": [str(notes)],
             "space": {"x": XS},
             "search": {"sampler": "grid", "seeds": SEEDS, "race": False},
             "describe": {"batch": 1},
@@ -94,7 +97,7 @@ class Sweep:
             os.truncate(path, draw.randrange(path.stat().st_size - 2))
 
     def run_alone(self, x, seed):
-        overrides = [f"x={x}", f"log={self.folder}/reference", "pause=0"]
+        overrides = [f"x={x}", f"log={self.log.parent}/reference", "pause=0"]
         return protosweep.run(self.spec, *overrides, seed=seed, home=self.folder / "unbroken")
 
     def unbroken(self):
@@ -209,7 +212,8 @@ class Campaign(contextlib.ExitStack):
             if kind != "hang":
                 (script if kind == "child" else script.parent()).kill()
         elif kind in ("worker", "sigterm"):
-            os.kill(int(step[3]), signal.SIGKILL if kind == "worker" else signal.SIGTERM)
+            worker = support.wait_until(lambda: _worker_of_the_last_step(sweep))
+            worker.send_signal(signal.SIGKILL if kind == "worker" else signal.SIGTERM)
         elif kind == "node":
             servers.kill(servers.marked(servers.NODE_MARK, step[4]))
         elif kind == "mlflow":
@@ -233,6 +237,12 @@ class Campaign(contextlib.ExitStack):
             self.mlflow.start()
         elif kind == "damaged files":
             sweep.damage_files(draw)
+
+
+def _worker_of_the_last_step(sweep):
+    """Its fork server lies between. None if that run has just ended."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(int(sweep.steps()[-1][3])).parent().parent()
 
 
 def _held_still(sweep):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.errors import InputError, listing
+from protosweep.runs.sandbox.outside import ABSENT, WRITTEN, parts_of
 from protosweep.runs.sandbox.project import SETTINGS_SUFFIXES, SOURCE_SUFFIXES, suffix_of
 from protosweep.runs.sandbox.reads import FILES, LIST, WORKING
 from protosweep.runs.sandbox.snapshot import stored_snapshot
@@ -15,6 +16,16 @@ from protosweep.store import Record, Store
 from protosweep.system.secrets import holds_a_secret, is_secret_file
 
 MAX_JSON_BYTES = 2**16  # a larger file is data, and no config
+
+
+def _that_travel(record: Record) -> dict[str, str]:
+    """Those of a run's inputs that mean anything on another machine."""
+    reads = {name: content for name, content in (record.reads or {}).items() if content not in (ABSENT, WRITTEN)}
+    return {
+        name: reads[name]
+        for name in reads
+        if parts_of(name)[0] in ("", FILES, LIST) and not os.path.isabs(parts_of(name)[1])
+    }
 
 
 class Code:
@@ -29,7 +40,7 @@ class Code:
         self.names: dict[str, str] = {}
         self.left_out: set[str] = set()
         for record in records:
-            for name, content_hash in (record.reads or {}).items():
+            for name, content_hash in _that_travel(record).items():
                 if is_secret_file(name):
                     self.left_out.add(name)
                 elif (
@@ -66,7 +77,7 @@ class Code:
         """
         if record.reads is None:
             return {}
-        reads = {name: content for name, content in record.reads.items() if name not in self.left_out}
+        reads = {name: content for name, content in _that_travel(record).items() if name not in self.left_out}
         fields: dict[str, Any] = {
             "reads": reads,
             "left_out": sorted(self.left_out & record.reads.keys()),

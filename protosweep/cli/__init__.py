@@ -12,7 +12,6 @@ import typer
 from protosweep.cli import data, results, steering, sweeps, upkeep
 from protosweep.cli.options import Home
 from protosweep.errors import InputError, Interrupted, WorkError, full_disk, needing_the_full_install
-from protosweep.store.home import default_home
 from protosweep.system.progress import say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -38,7 +37,7 @@ def main() -> None:
         with needing_the_full_install():
             app(prog_name="protosweep")
     except (InputError, WorkError, OSError) as error:
-        say(f"Error: {full_disk(error, default_home()) or error}")
+        say(f"Error: {full_disk(error) or error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except (Interrupted, KeyboardInterrupt):
         _say_how_to_go_on()

@@ -64,8 +64,8 @@ def metrics_of(folder: RunFolder) -> list[Metric]:
             with suppress(RunError, ValueError):
                 own = Source.model_validate(source)
                 own.check_for(key)
-                readings = Readings.of_stored_run({key: own}, folder, 0)
-                readings.read_files(folder, folder.written, was_resumed=False)
+                readings = Readings.of_stored_run({key: own}, folder, [])
+                readings.read_files(folder, folder.written)
                 if not readings.missing():
                     tried.append(Metric(name, source, readings.series[key].count))
         found += sorted(tried, key=lambda metric: -metric.points)

@@ -11,7 +11,7 @@ import openai
 
 from protosweep.errors import InputError
 from protosweep.language.parsers import answer_after, without_reasoning
-from protosweep.language.requests import Reply, Request
+from protosweep.language.requests import BROKEN_OFF, Reply, Request
 
 AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".azure-api.net")
 REFUSED = re.compile(r"support|not (allowed|permitted)|unknown|unrecognized|extra.forbidden|only the default", re.I)
@@ -145,6 +145,8 @@ class EndpointEngine:
             return Reply("", False, *tokens, error=f"the model refused: {self.address.quote(refusal)}")
         if choice.get("finish_reason") == "content_filter":
             return Reply("", False, *tokens, error="the endpoint's content filter refused the reply")
+        if problem := BROKEN_OFF.get(choice.get("finish_reason")):
+            return Reply("", False, *tokens, error=problem)
         text = without_reasoning("".join(part["text"] for part in parts if part.get("type") in ("text", "output_text")))
         cut_off = choice.get("finish_reason") == "length"
         if request.one_sentence:

@@ -6,6 +6,8 @@ from typing import Protocol
 
 # Names the Python of another environment that holds vLLM, where it cannot share this one.
 VLLM_PYTHON = "PROTOSWEEP_VLLM_PYTHON"
+# By the reason that vLLM gives for its end, what is wrong with a reply.
+BROKEN_OFF = {reason: f"the reply was broken off ({reason})" for reason in ("abort", "error", "repetition")}
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from typing import Any
 from protosweep.errors import InputError, WorkError
 from protosweep.language import vllm_server
 from protosweep.language.chat import chat_ids, load_tokenizer
-from protosweep.language.requests import VLLM_PYTHON, Reply, Request
+from protosweep.language.requests import BROKEN_OFF, VLLM_PYTHON, Reply, Request
 from protosweep.store import Store
 from protosweep.system.files import digest, read_json
 
@@ -103,7 +103,10 @@ class VllmEngine:
         prompts = [chat_ids(self.tokenizer, request) for request in requests]
         calls = [{"ids": ids, "sampling": _sampling(request)} for ids, request in zip(prompts, requests, strict=True)]
         answers = zip(prompts, self._exchange(calls, "failed"), strict=True)
-        return [Reply(text, reason == "length", len(ids), tokens) for ids, (text, reason, tokens) in answers]
+        return [
+            Reply(text, reason == "length", len(ids), tokens, BROKEN_OFF.get(reason))
+            for ids, (text, reason, tokens) in answers
+        ]
 
     def _let_it_end(self) -> None:
         with suppress(subprocess.TimeoutExpired):

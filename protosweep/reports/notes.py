@@ -14,6 +14,7 @@ from protosweep.search_spaces import space
 from protosweep.search_spaces.space import Domain, Range
 from protosweep.spec.metric_names import split_of
 from protosweep.store import Configuration, Run, SearchInfo
+from protosweep.system.environment import PACKAGES
 from protosweep.system.progress import duration
 
 MAX_BUDGETS_LISTED = 4
@@ -32,6 +33,7 @@ def of_sweep(results: SweepRuns) -> Iterator[str]:
     for notes in (
         _caveats,
         _edits,
+        _versions,
         _direction,
         choices,
         _edges,
@@ -91,6 +93,19 @@ def _edits(results: SweepRuns) -> Iterator[str]:
             f"Runs were kept across a change to {listing(edit.after)}. As a check, run {edit.checked} was trained "
             f"again, and gave {outcome}."
         )
+
+
+def _versions(results: SweepRuns) -> Iterator[str]:
+    """A built-in method's runs are kept across an upgrade, as are those that did not record their packages."""
+    records = [(arm.name, run.record) for arm in results.final for run in results.runs(arm) if run.record]
+    for package in sorted({"python", *PACKAGES.split()} - {"ray", "optuna", "mlflow"}):
+        arms: dict[str, dict[str, None]] = {}
+        for name, record in records:
+            if package in record.environment:
+                arms.setdefault(record.environment[package], {})[name] = None
+        if len(arms) > 1:
+            versions = "; ".join(f"{version} for {listing(names)}" for version, names in arms.items())
+            yield f"The runs had different versions of {package}, which may explain a difference: {versions}."
 
 
 def _direction(results: SweepRuns) -> Iterator[str]:

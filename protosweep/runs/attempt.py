@@ -2,11 +2,16 @@
 
 import math
 import time
+import traceback
 from collections.abc import Mapping
+from pathlib import Path
 
+from protosweep.errors import RunError, full_disk
 from protosweep.runs.job import Job
 from protosweep.spec.metric_names import is_test
 from protosweep.store import Record
+from protosweep.store.sealed_text import masked
+from protosweep.system.secrets import hide_in_text
 from protosweep.trainables.core import Workspace
 
 SAVE_EVERY_SECONDS = 2.0
@@ -17,10 +22,10 @@ class PrunedError(Exception):
 
 
 class Attempt:
-    """One go at a run, from its last checkpoint to its end or to a stop. It `resumes` if the last was interrupted."""
+    """One go at a run, from its last checkpoint to its end or to a stop."""
 
-    def __init__(self, job: Job, record: Record, workspace: Workspace, resumes: bool) -> None:
-        self.job, self.record, self.workspace, self.resumes = job, record, workspace, resumes
+    def __init__(self, job: Job, record: Record, workspace: Workspace) -> None:
+        self.job, self.record, self.workspace = job, record, workspace
         self.folder = workspace.store.run_folder(job.id)
         self.saved_at = time.monotonic()
 
@@ -34,15 +39,22 @@ class Attempt:
         if time.monotonic() - self.saved_at > SAVE_EVERY_SECONDS:
             self.save()
 
-    def epoch_ended(self, metrics: Mapping[str, float]) -> None:
+    def add_epoch(self, metrics: Mapping[str, float]) -> None:
         self.workspace.check_held_gpu()  # a user's method may have imported torch only now
         self.record.history.append(_finite(metrics, test=False))
-        self.save_now_and_then()
 
-    def before_next_epoch(self) -> None:
-        if self.job.floor and self.job.floor.fails(self.record.history):
+    def before_next_epoch(self, may_prune: bool = True) -> None:
+        if may_prune and self.job.floor and self.job.floor.fails(self.record.history):
             raise PrunedError
         self.workspace.pause_point()
+
+
+def why_failed(error: BaseException, job: Job, home: Path) -> str:
+    """Without secrets, and for a run of a search without test figures."""
+    if isinstance(error, RunError):
+        return hide_in_text(str(error))
+    why = full_disk(error, home) or hide_in_text("".join(traceback.format_exception(error)))
+    return why if job.test else masked(why)
 
 
 def conclude(record: Record, metrics: Mapping[str, float], *splits: str) -> None:

@@ -4,13 +4,10 @@ import json
 import math
 import time
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from protosweep.store import Record
 from protosweep.system.files import typed
-
-# When a run gets a new process for itself.
-Isolation = Literal["never", "after a crash", "always"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,8 @@ class Job:
     own_code: dict[str, Any] = field(default_factory=dict)
     key: str = ""
     snapshot: str = ""
-    isolation: Isolation = "never"
+    isolate: bool = False
+    variables: dict[str, str] | None = None  # digests of the driver's environment
     timeout: float | None = None
     is_a_probe: bool = False  # a brief run, which shows `init` what a script takes and gives
     reading: Record | None = None  # the finished run `read_from`, as this job reads it

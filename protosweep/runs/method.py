@@ -9,7 +9,6 @@ from pydantic import ValidationError
 
 from protosweep.errors import InputError
 from protosweep.runs.attempt import Attempt
-from protosweep.runs.job import Isolation
 from protosweep.runs.sandbox.snapshot import Snapshot, stored_snapshot
 from protosweep.search_spaces.space import Space
 from protosweep.spec import Spec
@@ -46,9 +45,6 @@ class Method(ABC):
 
     @abstractmethod
     def inputs(self, settings: Settings, workspace: Workspace) -> Inputs: ...
-
-    @abstractmethod
-    def isolation(self, spec: Spec) -> Isolation: ...
 
     @abstractmethod
     def search_metric(self, spec: Spec) -> str:

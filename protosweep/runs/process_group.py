@@ -1,30 +1,37 @@
 """A command and all that it starts, which end when we do, however that happens."""
 
 import os
+import select
 import signal
 import subprocess
+import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import psutil
 
+Process = Any  # a `Popen`, or a `Forked`
+# Through a pipe, because a shell script that prints to a full disk goes on, and exits with 0.
+PIPED: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
 GRACE_SECONDS = 10.0
 MARK = "PROTOSWEEP_PROCESS_GROUP"
 # The group's first member waits for our end of a pipe to close, which a `kill -9` also does. It then kills whatever
 # has the mark in its environment, as `timeout`, `setsid` and torchrun start groups of their own. It leaves its parent,
 # because Ray kills the children of a worker that it ends. Starting Python for this would cost more than the shell.
+# If we have died, it also removes the run's temporary folder.
 GUARD = """
 trap '' TERM INT HUP
 exec 3<&0
 (
-  read _ <&3
+  read _ <&3 || orphaned=1
   for _ in 1 2 3 4 5; do
     marked=$(grep -lsF -- "$0" /proc/[0-9]*/environ | cut -d/ -f3)
     [ -z "$marked" ] && break
     kill -KILL $marked
   done
+  [ -n "$orphaned" ] && [ -n "$1" ] && rm -rf "$1"
   kill -KILL 0
 ) &
 """
@@ -32,19 +39,20 @@ exec 3<&0
 
 @contextmanager
 def process_group(
-    arguments: Sequence[str], last_output: Callable[[bytes], object] = len, **options: Any
-) -> Iterator["subprocess.Popen[bytes]"]:
+    start: Callable[[dict[str, str], int], Process],
+    variables: dict[str, str],
+    last_output: Callable[[bytes], object] = len,
+) -> Iterator[Process]:
     """On leaving, a command that still runs gets SIGTERM and some seconds. Then whatever is left is killed.
 
-    What it prints to a pipe in those seconds goes to `last_output`.
+    `start` is given the variables and the group's id. What is printed in those seconds goes to `last_output`.
     """
     mark, pipe = uuid.uuid4().hex, subprocess.PIPE
-    options["env"] = {**options.get("env", os.environ), MARK: mark}
-    command = ["/bin/sh", "-c", GUARD, f"{MARK}={mark}"]
+    command = ["/bin/sh", "-c", GUARD, f"{MARK}={mark}", variables.get("PROTOSWEEP_SCRATCH", "")]
     guard = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, process_group=0)
     guard.wait()
     try:
-        process = subprocess.Popen(arguments, process_group=guard.pid, **options)
+        process = start(variables | {MARK: mark}, guard.pid)
         try:
             yield process
         finally:
@@ -54,7 +62,7 @@ def process_group(
             guard.communicate(b"\n", GRACE_SECONDS)  # its output closes once it has killed them all
 
 
-def _end(process: "subprocess.Popen[bytes]", group: int, last_output: Callable[[bytes], object]) -> None:
+def _end(process: Process, group: int, last_output: Callable[[bytes], object]) -> None:
     descendants = []
     try:
         if process.poll() is None:
@@ -62,16 +70,19 @@ def _end(process: "subprocess.Popen[bytes]", group: int, last_output: Callable[[
             descendants = psutil.Process(process.pid).children(recursive=True)
             os.killpg(group, signal.SIGTERM)
             os.killpg(group, signal.SIGCONT)  # a stopped process would not hear of it
-            with suppress(subprocess.TimeoutExpired):
-                last_output(process.communicate(timeout=GRACE_SECONDS)[0] or b"")
+            deadline, has_ended = time.monotonic() + GRACE_SECONDS, False
+            while not has_ended and time.monotonic() < deadline:
+                has_ended = process.poll() is not None
+                is_ready = select.select([process.stdout], [], [], 0.02)[0]
+                if not last_output(os.read(process.stdout.fileno(), 2**20) if is_ready else b""):
+                    time.sleep(0.005)
     finally:
         for descendant in descendants:
             with suppress(psutil.Error):
                 descendant.kill()
         process.kill()
         process.wait()
-        if process.stdout:
-            process.stdout.close()
+        process.stdout.close()
 
 
 def how_it_ended(status: int) -> str:

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from protosweep.runs.job import Job
 from protosweep.runs.method import Method
-from protosweep.runs.sandbox.reads import changes_in, fingerprint, is_same_in, version_of
+from protosweep.runs.sandbox.journal import notes_in
+from protosweep.runs.sandbox.reads import changes_in, fingerprint, inputs_of, version_of
 from protosweep.runs.sandbox.snapshot import Snapshot, stored_snapshot
-from protosweep.runs.sandbox.watch import seen_in
 from protosweep.store import Record, Store
 from protosweep.store.manifest import Edit
 from protosweep.system.files import digest
@@ -55,13 +55,11 @@ def with_its_run(job: Job, method: Method, edits: Sequence[Edit], own_runs: Call
 
 
 def _can_go_on(record: Record, snapshot: Snapshot) -> bool:
-    """Its checkpoints are of use only if they came from the same files."""
+    """Its checkpoints are of use only if they came from the same inputs."""
     then = stored_snapshot(snapshot.store, record.snapshot)
     if then is None or changed_reads(record, snapshot):
         return False
-    seen = seen_in(snapshot.store.run_folder(record.id).journal, then)
-    is_edited = any(os.stat(path).st_ctime > record.started for path in seen.outside)
-    return not is_edited and is_same_in(seen, then, snapshot)
+    return not changes_in(inputs_of(notes_in(snapshot.store.run_folder(record.id).journal), then), snapshot)
 
 
 def store_reading(again: Record, source_id: str, store: Store) -> None:

@@ -1,23 +1,20 @@
 """Drive one run to its end, from wherever it stopped, with or without Ray."""
 
 import sys
-import traceback
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 
-from protosweep.errors import RunError, WorkError, full_disk
+from protosweep.errors import WorkError
 from protosweep.runs import surroundings
-from protosweep.runs.attempt import Attempt, PrunedError
-from protosweep.runs.isolated import run_isolated
+from protosweep.runs.attempt import Attempt, PrunedError, why_failed
 from protosweep.runs.job import Job
-from protosweep.runs.loading import method_of
+from protosweep.runs.loading import checked, method_of
 from protosweep.runs.python.checkpoint import Checkpoint
-from protosweep.runs.sandbox.resuming import noting_a_start_over
+from protosweep.runs.python.python_run import PythonRun, StoppedByAnotherError
+from protosweep.runs.sandbox.snapshot import required_snapshot
 from protosweep.store import Record
-from protosweep.store.sealed_text import masked
-from protosweep.system.environment import environment, no_garbage_collection, usable_cores
-from protosweep.system.secrets import hide_in_text
+from protosweep.system.environment import no_garbage_collection, usable_cores
 from protosweep.trainables.core import Inputs, Workspace
 
 
@@ -38,32 +35,22 @@ def run(job: Job, workspace: Workspace) -> Record:
     return record
 
 
-def run_epochs(job: Job, workspace: Workspace, is_isolated: bool = False) -> Generator[None, None, None]:
+def run_epochs(job: Job, workspace: Workspace) -> Generator[None, None, None]:
     """Yield after each epoch. A failure goes into the record. A stop raises `Interrupted`, after a checkpoint."""
-    store = workspace.store
-    with store.lock(f"run-{job.id}"):
-        record = store.record(job.id)  # another sweep may have finished it while we waited
-        if job.is_met_by(record):
-            return
-        # A run that took its process down with it is tried in a new one, which shows how it dies.
-        died = job.isolation == "after a crash" and record is not None and record.state == "running"
-        if is_isolated or not (died or job.isolation == "always"):
+    with workspace.store.lock(f"run-{job.id}"):
+        record = workspace.store.record(job.id)  # another sweep may have finished it while we waited
+        if not job.is_met_by(record):
             yield from _run_here(job, record, workspace)
-            return
-    yield from run_isolated(job, workspace)
 
 
 def _run_here(job: Job, before: Record | None, workspace: Workspace) -> Iterator[None]:
-    resumes = before is not None and before.state in ("running", "interrupted")
     if before is None or before.state != "done":
         record = job.new_record()
         if before:
-            record.seconds, record.attempts = before.seconds, before.attempts + 1
-        if not resumes:
-            workspace.store.run_folder(job.id).handed_examples.unlink(missing_ok=True)
+            record.seconds, record.attempts, record.starts = before.seconds, before.attempts + 1, before.starts
     else:
         record = replace(before, error=None)
-    attempt = Attempt(job, record, workspace, resumes)
+    attempt = Attempt(job, record, workspace)
     try:
         workspace.store.save(record)
         if job.key:
@@ -72,11 +59,8 @@ def _run_here(job: Job, before: Record | None, workspace: Workspace) -> Iterator
         record.move_to("done")
     except PrunedError:
         record.move_to("pruned")
-    except RunError as error:
-        record.move_to("failed", hide_in_text(str(error)))
     except (Exception, SystemExit) as error:
-        why = full_disk(error, workspace.store.home) or hide_in_text(traceback.format_exc())
-        record.move_to("failed", why if job.test else masked(why))
+        record.move_to("failed", why_failed(error, job, workspace.store.home))
     except BaseException:
         record.move_to("interrupted")
         raise
@@ -90,18 +74,19 @@ def _run_here(job: Job, before: Record | None, workspace: Workspace) -> Iterator
 def _proceed(attempt: Attempt) -> Iterator[None]:
     job, workspace, folder = attempt.job, attempt.workspace, attempt.folder
     with ExitStack() as exits:
-        if not (job.is_built_in and workspace.echo):  # a built-in method that is watched keeps its terminal
-            exits.enter_context(surroundings.output_to(folder.log, workspace.echo))
-        exits.enter_context(environment(surroundings.run_variables(folder, job.seed)))
         if not job.is_built_in:
             folder.out.mkdir(exist_ok=True)
-            exits.enter_context(noting_a_start_over(attempt))
-        with no_garbage_collection():
-            method = method_of(job, workspace.store)
-            settings = method.settings(job.params)
-            inputs = method.inputs(settings, workspace)
-            key = method.run_key(settings, job.seed, inputs.fingerprints(job.seed))
-        if key != (job.key or job.id):
-            raise RunError("the data, the text or what the method depends on is not what the sweep started with")
-        attempt.record.marks = inputs.caveats()
-        yield from method.run(attempt, settings)
+            folder.log.touch()
+            exits.enter_context(surroundings.echoed(folder.log) if workspace.echo else nullcontext())
+        elif not workspace.echo:  # a built-in method that is watched keeps its terminal
+            exits.enter_context(surroundings.output_to(folder.log))
+        if job.is_built_in or "command" in job.own_code:
+            with no_garbage_collection():
+                method = method_of(job, workspace.store)
+                settings = checked(method, attempt)
+            yield from method.run(attempt, settings)
+            return
+        while True:
+            with suppress(StoppedByAnotherError):
+                yield from PythonRun(attempt, required_snapshot(workspace.store, job.snapshot)).run()
+                return

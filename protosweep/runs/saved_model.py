@@ -70,5 +70,5 @@ def load_model(
 
 
 def copy_model(store: Store, record: Record, target: RunFolder) -> None:
-    write_json(target.record, vars(record) | {"test_metrics": None})
+    write_json(target.record, record.as_json() | {"test_metrics": None})
     shutil.copyfile(store.run_folder(record.id).best, target.best)

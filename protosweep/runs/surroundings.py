@@ -1,9 +1,8 @@
-"""The state of the process around a run, so that a method behaves the same alone and as a worker's hundredth."""
+"""What surrounds a run: its environment variables, its output and its threads."""
 
 import codecs
 import json
 import os
-import random
 import sys
 import threading
 from collections.abc import Iterator
@@ -11,21 +10,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from protosweep.runs.sandbox.hooks.library_hooks import AfterImport
 from protosweep.store import RunFolder
 from protosweep.system.background import repeating
-from protosweep.system.environment import outer_values
 from protosweep.system.files import sqlite_uri
 
 OUT_VARIABLE, EXAMPLES_VARIABLE = "PROTOSWEEP_OUT", "PROTOSWEEP_EXAMPLES"
 
 
-def run_variables(folder: RunFolder, seed: int) -> dict[str, str | None]:
-    """The environment of every kind of method. `folder` is the run's, in a home."""
+def run_variables(folder: RunFolder, seed: int) -> dict[str, str]:
+    """What a user's method is told. `folder` is the run's, in a home."""
     return {
-        **{name: value for name, value in outer_values().items() if name.startswith("MLFLOW_")},
         OUT_VARIABLE: str(folder.out),
         EXAMPLES_VARIABLE: str(folder.handed_examples),
         "PROTOSWEEP_SEED": str(seed),
@@ -43,13 +37,11 @@ def _flush() -> None:
 
 
 @contextmanager
-def output_to(log: Path, echo: bool) -> Iterator[None]:
+def output_to(log: Path) -> Iterator[None]:
     """Point descriptors 1 and 2 at the log, so that it also gets what children and C code print."""
     log.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as exits:
         file = exits.enter_context(log.open("ab"))
-        if echo:
-            exits.enter_context(_echoed(log))
         if threading.current_thread() is threading.main_thread():  # descriptors are shared with other threads
             _flush()
             for descriptor in (1, 2):
@@ -62,7 +54,7 @@ def output_to(log: Path, echo: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _echoed(log: Path) -> Iterator[None]:
+def echoed(log: Path) -> Iterator[None]:
     """Show on standard error whatever is added to the log."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     with log.open("rb") as file, open(os.dup(2), "w", encoding="utf-8") as terminal:
@@ -86,61 +78,6 @@ def _other_stream(terminal: Any) -> Any:
         return terminal if sys.stderr.fileno() == 2 else sys.stderr
     except (OSError, ValueError, AttributeError):
         return sys.stderr
-
-
-@contextmanager
-def working_in(folder: Path) -> Iterator[None]:
-    """With no arguments in `sys.argv`. The folder that is left may be gone by the end."""
-    before, arguments = os.open(".", os.O_RDONLY), sys.argv
-    os.chdir(folder)
-    sys.argv = arguments[:1]
-    try:
-        yield
-    finally:
-        sys.argv = arguments
-        os.fchdir(before)
-        os.close(before)
-
-
-@contextmanager
-def repeatable(seed: int, threads: int) -> Iterator[None]:
-    """Start the global generators from the seed, and fix the threads. The caller gets its own back afterwards."""
-    from threadpoolctl import threadpool_limits
-
-    def prepare(torch: Any) -> None:
-        torch.manual_seed(seed)
-        torch.set_num_threads(threads)
-
-    with ExitStack() as exits:
-        exits.callback(random.setstate, random.getstate())
-        exits.callback(np.random.set_state, np.random.get_state())
-        random.seed(seed)
-        np.random.seed(seed)
-        if os.environ.get("OMP_NUM_THREADS") != str(threads):  # Ray has set it for a worker
-            exits.enter_context(threadpool_limits(threads))
-        if torch := sys.modules.get("torch"):
-            exits.callback(torch.set_rng_state, torch.get_rng_state())
-            prepare(torch)
-        else:
-            sys.meta_path.insert(0, hook := AfterImport("torch", prepare))
-            exits.callback(sys.meta_path.remove, hook)
-        yield
-
-
-@contextmanager
-def own_mlflow_run_ended() -> Iterator[None]:
-    """A run that the method left open would take the next method's values. One that was open before is the caller's."""
-
-    def active() -> Any:
-        fluent = sys.modules.get("mlflow.tracking.fluent")
-        return fluent.active_run() if fluent else None
-
-    before = active()
-    try:
-        yield
-    finally:
-        while active() is not before and active() is not None:
-            sys.modules["mlflow"].end_run()
 
 
 @contextmanager

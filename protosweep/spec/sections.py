@@ -132,7 +132,7 @@ class Resources(Section):
     memory: int | None = Field(
         None, ge=2**20, description="Host memory that is set aside for each trial, such as `16G` or `500M`."
     )
-    isolate: bool = Field(False, description="Give each run of a function or a class a new process.")
+    isolate: bool = Field(False, description="Start each run of a function or a class anew, and do not fork it.")
 
     _whole_gpus = field_validator("gpu")(_whole_above_one)
 
@@ -193,10 +193,10 @@ class OwnCode(Section):
     read: dict[str, Annotated[str | Source, BeforeValidator(checked_entry)]] = Field(
         {}, description="For each metric of a script, a regular expression with one group, or another source."
     )
-    outputs: list[str] = Field([], description="Files and folders of the project that runs must not see.")
-    shared: list[str] = Field(
-        [], description="Folders of the project that all runs may write to, such as for downloads."
+    outputs: list[str] = Field(
+        [], description="Files and folders, in the project or beside it, that runs must not see."
     )
+    shared: list[str] = Field([], description="Folders that all runs may write to, such as for downloads.")
     depends: list[str] = Field([], description="Files and folders outside the project whose content decides a result.")
     examples: Examples | None = Field(None, description="Where runs leave their test examples, or how many there are.")
 

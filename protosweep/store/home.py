@@ -103,6 +103,10 @@ class Store:
     def private_folders(self) -> Path:
         return self.home / "private"
 
+    def own_folders(self) -> list[Path]:
+        """Those that only protosweep writes to. Downloaded data is not among them."""
+        return [self.home / name for name in PARTS.split()]
+
     def candidates(self, key: str) -> list[str]:
         """The runs that have had this key. They differ in the files that they read."""
         return sorted(path.name for path in (self.home / "candidates" / key).glob("*"))
@@ -118,8 +122,8 @@ class Store:
         self.raise_format()
         folder = self.run_folder(record.id)
         if record.state == "done":
-            write_json(folder.record_copy, vars(record))
-        write_json(folder.record, vars(record))
+            write_json(folder.record_copy, record.as_json())
+        write_json(folder.record, record.as_json())
 
     def record(self, run_id: str) -> Record | None:
         folder = self.run_folder(run_id)
@@ -141,10 +145,10 @@ class Store:
             if record is None or record.state != "done":
                 return
             before = folder.for_an_earlier_result()
-            write_json(before.record, vars(record))
+            write_json(before.record, record.as_json())
             for path in filter(Path.exists, [folder.record_copy, *folder.products()]):
                 path.replace(before.path / path.name)
-            record = replace(record, state="running", reads=None)
+            record = replace(record, state="running", reads=None, starts=[])
             record.move_to("failed", why)
             self.save(record)
 

@@ -14,11 +14,20 @@ State = Literal["running", "done", "failed", "pruned", "interrupted"]
 
 
 @dataclass
+class Start:
+    """Where an attempt begins in the log and the lines of figures. It `went_on` if it read an earlier one's files."""
+
+    log: int
+    lines: int
+    went_on: bool = False
+
+
+@dataclass
 class Record:
     """One run. Test figures stay apart, in `test_metrics`. `marks` are the caveats that its tables must show.
 
     A run of a user's own code also has a `key`, which hashes all that decided it but the project's files, and `reads`,
-    the fingerprints of those that it read from its `snapshot`. `origin` names the run whose log it was read from again,
+    the fingerprints of its other inputs. `origin` names the run whose log it was read from again,
     or the one in a bundle that it was imported from.
     """
 
@@ -47,8 +56,11 @@ class Record:
     origin: str = ""
     steps: list[dict[str, float]] = field(default_factory=list)  # a script's own, for each value of `history`
     attempts: int = 1
-    log_start: int = 0  # where in the log the last attempt begins
-    started_over: bool = False  # the last attempt read none of the files that earlier ones had left
+    starts: list[Start] = field(default_factory=list)  # of each attempt of a user's own code
+
+    @property
+    def started_over(self) -> bool:
+        return len(self.starts) > 1 and not self.starts[-1].went_on
 
     def visible_metrics(self, test: bool) -> dict[str, float]:
         """`metrics` also holds those whose names have no split, and they are sealed too."""
@@ -59,6 +71,10 @@ class Record:
         self.error = error
         if self.state != "done":
             self.state = state
+
+    def as_json(self) -> dict[str, Any]:
+        """`asdict` would copy a long history."""
+        return vars(self) | {"starts": list(map(vars, self.starts))}
 
     def curves(self) -> list[dict[str, float]]:
         return [unsealed(row) for row in self.history]

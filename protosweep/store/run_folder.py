@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ABOVE = "_above"  # in a run's files, it stands for `..`
+VIEW_STATE = ".state.json"  # in a private folder, it says which snapshot that shows
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class RunFolder:
     log = _File("output.log")
     out = _File("out")  # the folder that a method is given to write to
     work = _File("work")  # what the run wrote at relative paths
-    view = _File(".view")  # where a script works while it runs
+    view = _File(".view")  # its private folder, while it runs
     journal = _File(".journal")  # what it has read so far. Once it has finished, its record says that
     own_mlflow = _File("mlflow.db")  # what the method logged to MLflow by itself
     metric_lines = _File("metrics.jsonl")
@@ -42,6 +43,10 @@ class RunFolder:
     def spreads(self, way: str) -> Path:
         """What was made of its examples, when they were read in this way."""
         return self.path / f"spreads-{way}.safetensors"
+
+    def points_before(self, attempt: int) -> Path:
+        """What a script's own files of figures held when that attempt began."""
+        return self.path / f".points-before-{attempt}.json"
 
     def written(self, pattern: str, working: Path | None = None) -> list[Path]:
         """The run's own files that a relative path names. It may start with `{out}`, and may hold `*`.

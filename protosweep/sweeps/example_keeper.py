@@ -11,7 +11,7 @@ from protosweep.analysis.sweep_cells import spreads_of_outputs
 from protosweep.errors import InputError, listing
 from protosweep.runs.loading import reporting_named
 from protosweep.runs.method import Method
-from protosweep.runs.python.own_modules import modules_for
+from protosweep.runs.python.own_modules import imported
 from protosweep.runs.sandbox.reads import version_of
 from protosweep.runs.script.script import files_of_run
 from protosweep.spec import Examples
@@ -39,7 +39,7 @@ def options_of(way: Mapping[str, Any]) -> Examples:
 
 def own_measures(method: Method) -> Functions:
     names = options_of(way_of(method)).own_functions
-    return {name: modules_for(method.snapshot).imported(name) for name in names} if method.snapshot else {}
+    return {name: imported(name, method.snapshot) for name in names} if method.snapshot else {}
 
 
 def examples_of(record: Record, folder: RunFolder, options: Examples) -> tuple[Columns, Examples] | None:

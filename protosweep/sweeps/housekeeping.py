@@ -15,12 +15,13 @@ from filelock import Timeout
 
 from protosweep.analysis.standing import leaderboard
 from protosweep.errors import InputError
-from protosweep.store import SweepRecord, sweep_names
+from protosweep.runs.sandbox.private_folder import PrivateFolder, remove
+from protosweep.store import SweepRecord, sweep_names, upgrade
 from protosweep.store.home import RUN_ID, Store
 from protosweep.store.locks import is_held, lock_at
 from protosweep.system.files import read_json
 
-CACHE_FILE = re.compile(r"cache/[^/]+/([0-9a-f]{20}/)?[0-9a-f]{20}\.(safetensors|json|png)")
+CACHE_FILE = re.compile(r"cache/[^/]+/([0-9a-f]{20}/)?([0-9a-f]{20}\.(safetensors|json|png)|[0-9a-f]{16}\.pyc)")
 LEFT_BY_A_CRASH = re.compile(r"\.[0-9a-f]{32}\.tmp|\.(progress|witness|starts)-[0-9a-f]{32}")
 
 
@@ -51,6 +52,11 @@ def clean(store: Store, checkpoints: bool, dry_run: bool, unchosen: bool = False
     held = [lock.stem for lock in sorted(store.home.glob("locks/*.lock")) if is_held(lock_at(lock))]
     if work := held or _running_sweeps(store):
         raise InputError(f"work is under way in this home ({work[0]}): clean it when that has ended")
+    if not dry_run:
+        upgrade.free_private_folders(store.home)
+        for run in map(store.run_folder, store.run_ids()):
+            if killed_in := PrivateFolder.at(run.view, store):
+                killed_in.give_back(run.work)
     hidden = list(store.home.glob(".*"))
     hidden += store.home.glob("runs/*/.*")  # what lies deeper is the method's own
     for name in ("sweeps", "banks", "cache", "choices", "snapshots"):
@@ -72,7 +78,7 @@ def clean(store: Store, checkpoints: bool, dry_run: bool, unchosen: bool = False
         return freed
     for path in files:
         if path.is_dir():
-            shutil.rmtree(path)
+            remove(path)
         else:
             path.unlink()
     emptied = {folder for path in cached for folder in path.parents if store.home / "cache" in folder.parents}
@@ -83,10 +89,9 @@ def clean(store: Store, checkpoints: bool, dry_run: bool, unchosen: bool = False
 
 
 def _idle_private_folders(store: Store) -> list[Path]:
-    """One in which a run was killed holds that run's files, until the next run saves them."""
-    places = [place for place in store.private_folders.glob("*/*") if RUN_ID.fullmatch(place.parent.name)]
-    idle = [place for place in places if (place / "lock").exists() and not is_held(lock_at(place / "lock"))]
-    return [place for place in idle if not RUN_ID.fullmatch((read_json(place / "state.json") or {}).get("run", ""))]
+    """A busy one belongs to a process that has imported a method, or to one that was killed while it did."""
+    places = [*store.private_folders.glob("*/idle-*"), *store.private_folders.glob("busy-*")]
+    return [place for place in places if re.fullmatch(r"(idle|busy)-[0-9a-f]{32}", place.name)]
 
 
 def _unused_snapshots(store: Store) -> list[Path]:
@@ -99,6 +104,7 @@ def _unused_snapshots(store: Store) -> list[Path]:
     for path in store.snapshot_listing("").parent.glob("*.json"):
         if path.stem in used and (fields := read_json(path)):
             wanted.update(copy[0] for copy in fields["contents"]["copied"].values())
+            wanted.update(copy[0] for copy in fields["contents"].get("git", {}).values())
         elif RUN_ID.fullmatch(path.stem):
             unused.append(path)
     copies = [path for path in store.snapshot_file("").glob("*") if re.fullmatch(r"[0-9a-f]{64}", path.name)]
@@ -142,7 +148,7 @@ def remove_sweep(sweep: SweepRecord, with_runs: bool) -> list[str]:
     own = sweep.run_ids().difference(*(other.run_ids() for other in others)) if with_runs else set()
     for run_id in sorted(own.intersection(store.run_ids())):
         with suppress(Timeout), store.lock(f"run-{run_id}").acquire(timeout=0):  # someone is running it
-            shutil.rmtree(store.run_folder(run_id).path)
+            remove(store.run_folder(run_id).path)
             removed.append(run_id)
     shutil.rmtree(sweep.folder)
     return removed

@@ -1,4 +1,4 @@
-"""What may not change under a sweep's name: its settings, and the files that its runs read.
+"""What may not change under a sweep's name: its settings, and its runs' inputs.
 
 Seeds, trials, arms, the space and resources may.
 """
@@ -83,11 +83,18 @@ def changes(stored: Manifest, plan: Plan, objective: Objective, unchanged: Colle
         if key.removesuffix(own) in unchanged and own.startswith(("params.", "the ")):
             continue
         if arm_of(key) in shared and digest(before.get(key)) != digest(now.get(key)):
+            if own == "the method's source" and _only_depends_differs(str(before.get(key)), str(now.get(key))):
+                key = key.removesuffix(own) + "what is listed under 'depends'"
             hashed = own.startswith("the ")
             found.append(
                 f"{key} changed" if hashed else f"{key} was {before.get(key, 'unset')}, now {now.get(key, 'unset')}"
             )
     return found
+
+
+def _only_depends_differs(before: str, now: str) -> bool:
+    """A method's version ends with a plus and the hash of what it depends on, if there is anything."""
+    return before.partition("+")[0] == now.partition("+")[0]
 
 
 @dataclass(frozen=True)
@@ -158,7 +165,7 @@ def refusal(name: str, changed: list[str], can_keep: bool = False) -> InputError
     listed = "".join(f"\n  {change}" for change in changed[:12])
     keep = " If the change cannot affect a result, add --keep-runs." if can_keep else ""
     return InputError(
-        f"the sweep '{name}' was started with other {'files' if can_keep else 'settings'}:{listed}\n"
+        f"the sweep '{name}' was started with other {'inputs' if can_keep else 'settings'}:{listed}\n"
         "Give it a new name (name=...), or add --restart. Finished runs stay in the store, and are reused "
         f"where they fit.{keep}"
     )

@@ -227,14 +227,14 @@ class Plan:
         job = Job(
             *(key, method.name, method.version, settings.active(), seed, fingerprints, test, folders),
             own_code=dict(method.own_code),
-            isolation=method.isolation(self.spec),
+            isolate=self.spec.resources.isolate,
             timeout=self.spec.timeout,
         )
         if method.snapshot is None:
             filed = [run_id for run_id in self.store.candidates(key) if self.store.record(run_id)]
             return replace(job, id=filed[0], key=key) if filed else job
         edits = sweep.stored_manifest.edits if sweep and sweep.stored_manifest else []
-        job = replace(job, key=key, snapshot=method.snapshot.id)
+        job = replace(job, key=key, snapshot=method.snapshot.id, variables=self.snapshots.variables)
         return with_its_run(job, method, edits, sweep.run_ids if sweep else set)
 
     def stored_job(self, arm: Arm, seed: int, test: bool, sweep: SweepRecord | None = None) -> Job:

@@ -3,12 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from protosweep.errors import WorkError
-from protosweep.runs.job import Job
-from protosweep.runs.reuse import changed_reads
-from protosweep.runs.sandbox.snapshot import required_snapshot
 from protosweep.store import Configuration, Run, SweepRecord
 from protosweep.sweeps.phases import Assignment, Phase
+from protosweep.sweeps.same_world import SameWorld
 from protosweep.system.progress import progress, say
 
 ALIKE_FAILURES = 6
@@ -34,6 +31,7 @@ class Schedule:
         self.in_flight: list[Assignment] = []
         self.trained = 0
         self.gave_up = False
+        self._world = SameWorld(sweep)
         self._any_done = False
         self._tried_before: set[str] = set()
         self._failures: dict[str, list[str]] = {}  # by reason, each failed run's configuration
@@ -98,8 +96,8 @@ class Schedule:
     def _tell_phase(self, assignment: Assignment) -> None:
         configuration, seed = assignment.configuration, assignment.job.seed
         run = self.sweep.run(configuration, seed)
-        if run and run.state == "done":
-            self._refuse_other_files(run, assignment.job)
+        if run and run.record and run.state == "done":
+            self._world.check(run.record, assignment.job)
             self.on_done(run)
         if run and run.state == "failed":
             say(f"Run {run.id} ({configuration.label}, seed {seed}) failed: {run.reason}")
@@ -109,14 +107,6 @@ class Schedule:
         self.on_change(configuration)
         self.phase.tell(assignment)
         self._pass_on_changes()
-
-    def _refuse_other_files(self, run: Run, job: Job) -> None:
-        """A run that was unfinished when it was enrolled may have been finished by a command with another snapshot."""
-        if job.is_built_in or run.record is None or run.record.snapshot == job.snapshot:
-            return
-        snapshot = required_snapshot(self.sweep.store, job.snapshot)
-        if names := changed_reads(run.record, snapshot, self.sweep.manifest.edits):
-            raise WorkError(f"another command finished run {run.id} with a different {names[0]}: add --restart")
 
     def _give_up_if_hopeless(self, reason: str, configuration: Configuration) -> None:
         alike = self._failures.setdefault(reason, [])

@@ -31,6 +31,8 @@ def run_one(plan: Plan, label: str | None, seed: int, test: bool) -> Record:
     job = plan.stored_job(arm, seed, test)
     if not job.is_met_by(plan.store.record(job.id)):
         executor.prepare(stages)
+    else:
+        say(f"Run {job.id} has finished before, with the same inputs. This is its stored result")
     with stop_on_signals(plan.workspace, signal.SIGINT, signal.SIGTERM):
         record = runner.run(job, plan.workspace)
     if not job.is_met_by(record):

@@ -16,13 +16,13 @@ from protosweep.errors import InputError
 from protosweep.runs.loading import live_digest
 from protosweep.runs.method import Method
 from protosweep.runs.python.imports import files_of, imported_by, source_hash, source_root
+from protosweep.runs.sandbox.journal import add_notes, notes_in
 from protosweep.runs.sandbox.project_inputs import content_paths
-from protosweep.runs.sandbox.reads import Seen, fingerprint, names_of
-from protosweep.runs.sandbox.watch import add_to_journal
+from protosweep.runs.sandbox.reads import inputs_of
 from protosweep.runs.script.script import Script
 from protosweep.spec.nesting import leaves
 from protosweep.store import Record, Store
-from protosweep.store.upgrade import ignored_its_precision
+from protosweep.store.upgrade import free_private_folders, ignored_its_precision
 from protosweep.sweeps.plan import Plan
 from protosweep.system.files import digest
 from protosweep.trainables.core import Places, Settings
@@ -31,6 +31,8 @@ from protosweep.trainables.core import Places, Settings
 def with_earlier_runs(plan: Plan) -> Plan:
     """The same plan, whose jobs now find the runs that the home holds from format 1."""
     store = plan.store
+    if store.first_format < 3:
+        free_private_folders(store.home)
     if store.first_format > 1:
         return plan
     records = [one for one in map(store.record, store.run_ids()) if one and not one.key and one.state != "running"]
@@ -75,12 +77,12 @@ def _adopt(record: Record, method: Method, settings: Settings, plan: Plan) -> No
     if record.key or record.id != digest([method.name, record.version, settings.deciding(then), seed, then]):
         return
     record.key, record.snapshot = method.run_key(settings, seed, fingerprints), snapshot.id
-    everything = Seen(missed_copied=True, missed_linked=True)
+    journal = store.run_folder(record.id).journal
+    add_notes(journal, "missed", ["copied", "linked"])
+    add_notes(journal, "covered", content_paths(settings).values())
     if record.state == "done":
-        names = names_of(everything, snapshot, content_paths(settings).values())
-        record.reads = {name: fingerprint(name, snapshot) for name in names}
-    else:
-        add_to_journal(store.run_folder(record.id).journal, everything, snapshot)
+        record.reads = inputs_of(notes_in(journal), snapshot)
+        journal.unlink()
     store.add_candidate(record.key, record.id)
     store.save(record)
 

@@ -6,6 +6,7 @@ import importlib.metadata
 import json
 import os
 import platform
+import re
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
@@ -16,10 +17,17 @@ from protosweep.system.files import digest, file_digest
 
 PACKAGES = (
     "protosweep protosweep-skinny torch torchvision transformers open-clip-torch ray optuna mlflow vllm numpy scipy "
-    "scikit-learn"
+    "scikit-learn lightning tensorflow jax"
 )
 # By name, as JSON, what the user's own environment had in the variables that protosweep sets for its libraries.
 OUTER = "PROTOSWEEP_OUTER_ENVIRONMENT"
+# Secrets, and variables that differ by node, job or terminal.
+NO_INPUT = re.compile(
+    r"(TOKEN|KEY|KEY_ID|_PROXY|_proxy|RANK|WORLD_SIZE|_VISIBLE_DEVICES|_NUM_THREADS|ALLOC_CONF)$|SECRET|PASSW|CREDENTIAL"
+    r"|^(PROTOSWEEP|SLURMD?|SBATCH|SRUN|PBS|LSB|RAY|PET|MASTER|TORCHELASTIC|OMPI|PMIX?|NCCL|MLFLOW|WANDB|SSH|XDG|LC)_"
+    r"|^(PYTHON|BASH|TERM|TMUX|CONDA)|^(LD_LIBRARY_)?PATH$"
+    r"|^(_|HOME|HOST|HOSTNAME|USER|LOGNAME|PWD|OLDPWD|SHELL|SHLVL|TMPDIR|DISPLAY|COLUMNS|LINES|LANG|VIRTUAL_ENV)$"
+)
 
 
 @functools.cache
@@ -112,3 +120,14 @@ def outer_environment() -> dict[str, str]:
     """For a user's script, which may have another Python: the environment without what protosweep added."""
     found = {**os.environ, **outer_values(), OUTER: None}
     return {name: value for name, value in found.items() if value is not None}
+
+
+def search_path() -> str:
+    """Programs are found as in the user's shell, and else beside the Python that runs protosweep."""
+    return os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+
+
+def variable_digests(variables: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Of those that can be a run's inputs, by default in the user's own environment."""
+    variables = outer_environment() if variables is None else variables
+    return {name: digest(value) for name, value in variables.items() if not NO_INPUT.search(name)}

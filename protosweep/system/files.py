@@ -188,7 +188,7 @@ def stamp(path: Path) -> list[int] | None:
     status = path.stat()
     if status.st_ctime_ns % 10**9 == 0 and time.time() - status.st_ctime < 2:
         return None
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
 def derive_seed(*parts: object) -> int:

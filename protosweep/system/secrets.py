@@ -33,6 +33,15 @@ SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]+)["']?\]?[ \t]*[:=][ \t]*(["']?)([^\s"'$({\[]{4,})""")
+SPEAKS_OF_A_SECRET = re.compile(
+    r"(?<![a-z])((api|access|secret)?key|token|secret|passw(or)?d|login|auth)(?![a-z])", re.I
+)
+QUOTED_WORD = re.compile(r"""["']([\w+/=-]{16,})["']""")
+
+
+def _looks_random(word: str) -> bool:
+    """A name has long stretches of one kind of character, and a key does not."""
+    return len(re.findall(r"[a-z_/-]+|[A-Z][A-Z_]*|\d+", word)) >= max(len(word) / 4, 7)
 
 
 def is_secret_file(path: str) -> bool:
@@ -45,6 +54,9 @@ def holds_a_secret(text: str, is_code: bool) -> bool:
         is_value = bool(quote) or (not is_code and value.lower() not in ("null", "none", "true", "false"))
         if is_value and (SECRET_KEY.search(key) or key.lower() == "token"):
             return True
+    lines = filter(SPEAKS_OF_A_SECRET.search, text.splitlines())
+    if any(_looks_random(word) for line in lines for word in QUOTED_WORD.findall(line)):
+        return True
     return "PRIVATE KEY-----" in text or hide_in_text(text) != text
 
 

@@ -16,7 +16,7 @@ NETWORK = """
 import math, os, random
 
 def train(params, seed):
-    if params["width"] == int(os.environ.get("FAILING_WIDTH", 0)):
+    if params["width"] == 64 and os.path.exists(os.environ["PROTOSWEEP_HOME"] + "/cache/failing"):
         raise MemoryError("too wide")
     noise = random.Random(f"{params} {seed}").gauss(0, 0.002)
     accuracy = 0.9 - 0.5 / params["width"] - 0.02 * math.log10(params["lr"] / 0.01) ** 2 + noise
@@ -87,11 +87,11 @@ def test_a_stopped_search_says_so_and_goes_on_within_its_budget(stop_after, monk
 @pytest.mark.parametrize("retries", [False, True])
 def test_a_failed_configuration_costs_one_run_and_the_same_command_tries_it_again(retries, monkeypatch):
     spec = SPEC | {"params": {"lr": 0.01}, "space": {"width": WIDTHS}, "search": {"metric": "val/acc"}}
-    monkeypatch.setenv("FAILING_WIDTH", "64")
+    failing = support.write("home/cache/failing", "")
     first = protosweep.sweep(spec)
     assert [run["state"] for run in searched_runs(first) if run["params"]["width"] == 64] == ["failed"]
     assert first.winner == {"width": 32} and "finished, with failures" in first.table.state
-    monkeypatch.delenv("FAILING_WIDTH")
+    failing.unlink()
     if retries:
         assert not protosweep.retry("network").finished, "the mended configuration may deserve its other seeds"
     again = protosweep.sweep(spec)

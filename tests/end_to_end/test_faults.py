@@ -35,7 +35,7 @@ def test_the_same_command_finishes_after_a_fault(kind, empty_mirror, in_process)
 def test_ctrl_c_and_then_damaged_files_and_a_relative_home_from_another_folder(tmp_path, empty_mirror, in_process):
     sweep = Sweep(tmp_path / "first", mirror=empty_mirror).start("--home", "home")
     support.wait_until(lambda: sweep.done() and 4 <= int(sweep.steps()[-1][2]) <= 8)  # so that there is a checkpoint
-    slow = support.write(sweep.folder / "slow", "")
+    slow = support.write(sweep.slow, "")
     os.killpg(sweep.driver.pid, signal.SIGINT)  # as a terminal sends it
     assert sweep.wait() == 130
     output = sweep.output.read_text()

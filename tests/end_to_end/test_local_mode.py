@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 def test_local_mode_stays_on_loopback_ships_nothing_and_shares_its_home(tmp_path):
     """Two sweeps start together on a new home, one through `uv run` and beside a large file. A third is refused."""
     # What grows lies outside the project. Sweeps share a run that is still under way only if their snapshots are equal.
-    sweep = Sweep(tmp_path / "sweep", log=tmp_path / "steps", pause=0.1)
+    sweep = Sweep(tmp_path / "sweep", notes=tmp_path / "notes", pause=0.1)
     with open(sweep.folder / "large.bin", "wb") as large:
         large.truncate(2**30)
     through_uv = ["uv", "run", "--no-project", "--offline"] * bool(shutil.which("uv"))
@@ -75,7 +75,12 @@ def test_eight_runs_are_alive_at_once_on_a_new_store_with_the_ui_open(tmp_path):
     """No run can end before eight have started."""
     support.write("barrier.py", BARRIER)
     (tmp_path / "arrivals").mkdir()
-    spec = {"method": "barrier:train", "params": {"arrivals": str(tmp_path / "arrivals")}, "space": {"x": [0, 1, 2, 3]}}
+    spec = {
+        "method": "barrier:train",
+        "params": {"arrivals": str(tmp_path / "arrivals")},
+        "shared": ["arrivals"],
+        "space": {"x": [0, 1, 2, 3]},
+    }
     spec |= {"search": {"sampler": "grid", "seeds": [0, 1, 2, 3, 4], "race": False}}
     support.write_spec(spec | {"resources": {"cpu": usable_cores() / 8}}, "wide.yaml")
     driver = subprocess.Popen([*support.COMMAND, "sweep", "wide.yaml"], stdout=subprocess.DEVNULL)

@@ -27,13 +27,16 @@ from protosweep.trainables.compositional.lgpro.method import LGPro
 
 
 def note(event, **fields):
-    import psutil, ray
+    import psutil
 
     path = os.environ["FAKE_VLLM_EVENTS"]
     engines = [json.loads(line) for line in open(path) if '"start"' in line]
     pids = {engine[key] for engine in engines for key in ("pid", "worker")}
     fields["vllm_alive"] = any(one.pid in pids and one.status() != "zombie" for one in psutil.process_iter())
-    fields["gpu"] = ray.get_runtime_context().get_assigned_resources().get("GPU")
+    if event == "encode":
+        fields["gpu"] = __import__("ray").get_runtime_context().get_assigned_resources().get("GPU")
+    else:  # a run is a process of its own
+        fields["gpu"] = float(os.environ["PYTORCH_CUDA_ALLOC_CONF"].rpartition(":")[2])
     with open(path, "a") as file:
         print(json.dumps({"event": event, **fields}), file=file)
 
@@ -81,10 +84,11 @@ def seen(events):
     return lambda kind: support.vllm_events(events, kind)
 
 
-def test_a_job_describes_encodes_searches_and_confirms_on_gpus(nodes, seen, samples, mirrored):
+def test_a_job_describes_encodes_searches_and_confirms_on_gpus(nodes, seen, events, samples, mirrored):
     spec = samples.compositional("watched:Watched", tuning="heads", text_source="llm", llm=samples.model("llm"))
     spec["params"]["style"] = "sample"
     spec |= {"space": {"gamma": [0.1, 1]}, "search": {"seeds": [0]}, "confirm": {"seeds": [100, 101]}}
+    spec |= {"shared": [str(events.parent)]}
     support.write_spec(spec | {"resources": {"gpu": 0.5, "cpu": 2}, "describe": {"batch": 3}}, "job/spec.yaml")
     support.write("job/watched.py", WATCHED)
     done = nodes.submit("job", "sweep", "spec.yaml", "--home", str(mirrored.home))
@@ -100,7 +104,7 @@ def test_a_job_describes_encodes_searches_and_confirms_on_gpus(nodes, seen, samp
 
     first = protosweep.status()["runs"][0]
     shutil.copytree(mirrored.home / "banks", "alone/banks")
-    alone = protosweep.run(spec, "method=lgpro", f"gamma={first['params']['gamma']}", home="alone")
+    alone = protosweep.run(spec | {"shared": []}, "method=lgpro", f"gamma={first['params']['gamma']}", home="alone")
     assert first["metrics"] == alone.metrics
 
 
@@ -231,8 +235,8 @@ def test_a_node_that_is_killed_while_it_encodes_costs_only_its_own_shard(nodes, 
     params = {"data": str(data), "backbone": backbones["open_clip"], "views": 4, "confident": 0.5}
     spec = {"name": "views", "method": "noted:Noted", "params": params, "resources": {"gpu": 0}}
     support.write_spec(spec | {"compare": {"arms": {"noted": {}}, "seeds": [0]}}, sweep.folder / "spec.yaml")
-    support.write(sweep.folder / "noted.py", SLOW_VIEWS.replace("FOLDER", str(sweep.folder)))
-    hold = support.write(sweep.folder / "hold", "")
+    support.write(sweep.folder / "noted.py", SLOW_VIEWS.replace("FOLDER", str(sweep.log.parent)))
+    hold = support.write(sweep.log.with_name("hold"), "")
     sweep.start().until_step(6)
     support.wait_until(lambda: {step[2] for step in sweep.steps()} == set(names))
     lost = [step for step in sweep.steps() if step[2] == names[0]][-1]
@@ -261,7 +265,7 @@ def test_a_job_runs_over_both_workers_on_gpu_fractions_and_survives_a_stop_and_a
     arguments = ["sweep", "specs/spec.yaml", "resources.gpu=0.5", "--home", str(sweep.home)]
     nodes.submit(checkout, *arguments, options=["--no-wait", "--submission-id=stopped"])
     support.wait_until(lambda: sweep.done() and len({step[4] for step in sweep.steps()}) == 2)
-    slow, before_the_stop = support.write(sweep.folder / "slow", ""), sweep.done()
+    slow, before_the_stop = support.write(sweep.slow, ""), sweep.done()
     nodes.job("stop", "stopped")
     listed = (sweep.home / "sweeps/walk/report/runs.csv").read_text()
     assert all(run_id in listed for run_id, _ in before_the_stop.values()) and len(sweep.done()) < 12

@@ -88,17 +88,18 @@ def train(params, seed):
 """
 
 
-def test_a_reused_worker_starts_each_run_from_its_seed_with_the_last_ones_memory_freed(ray_home, unmirrored):
+def test_each_run_of_a_worker_has_a_new_process_that_starts_from_its_seed(ray_home, unmirrored):
     runs = in_one_worker(method(STATEFUL), "space.x=[1, 2, 3]", "search.seeds=[5]").runs
-    assert len({run["metrics"]["train/pid"] for run in runs}) < 3
+    assert len({run["metrics"]["train/pid"] for run in runs}) == 3
     expected = random.Random(5).random() + np.random.RandomState(5).rand()
     assert [(run["metrics"]["val/score"], run["metrics"]["train/models"]) for run in runs] == [(expected, 1)] * 3
 
 
-def test_isolate_gives_each_run_a_new_process(in_process):
+def test_isolate_gives_the_same_result_without_a_fork(in_process):
     runs = protosweep.sweep(method(STATEFUL), "space.x=[1, 2]", "resources.isolate=true").runs
     assert len({run["metrics"]["train/pid"] for run in runs}) == 2
-    assert len({run["metrics"]["val/score"] for run in runs}) == 1
+    forked = protosweep.run(method(STATEFUL), "x=3")
+    assert {run["metrics"]["val/score"] for run in runs} == {forked.metrics["val/score"]}
 
 
 @pytest.mark.slow
@@ -135,13 +136,15 @@ def test_a_methods_own_mlflow_calls_are_kept_and_found_from_its_seeds_run(in_pro
 
 def test_a_hung_run_holds_a_spent_budget_only_for_the_grace_period(ray_home, unmirrored, monkeypatch):
     monkeypatch.setattr(executor, "GRACE_SECONDS", 1)
-    monkeypatch.setattr("protosweep.sweeps.executor.Stop.out_of_time", lambda _stop: Path("hanging").exists())
+    monkeypatch.setattr(
+        "protosweep.sweeps.executor.Stop.out_of_time", lambda _stop: Path("home/cache/hanging").exists()
+    )
     source = """
     import os, time
 
     def train(params, seed):
         if params["x"] == 2:
-            open(os.environ["PROTOSWEEP_HOME"] + "/../hanging", "w").close()
+            open(os.environ["PROTOSWEEP_HOME"] + "/cache/hanging", "w").close()
             time.sleep(3600)
         return {"val/score": params["x"]}
     """
@@ -172,7 +175,7 @@ def test_a_module_that_exits_at_import_gets_one_message():
         protosweep.run(method("raise SystemExit(2)"))
 
 
-def test_a_run_that_kills_its_worker_fails_with_the_status_or_the_signal(ray_home, unmirrored):
+def test_a_run_that_kills_its_process_fails_with_the_status_or_the_signal(ray_home, unmirrored):
     source = """
     import ctypes, os
     def train(params, seed):

@@ -131,7 +131,7 @@ def test_a_file_outside_the_project_counts_if_the_command_or_a_setting_names_it(
     assert [*found, score(spec, f"table={other}")] == [11, 21, 31, 34]
 
 
-def test_a_module_that_keeps_what_it_read_makes_later_runs_depend_on_it_too():
+def test_a_module_that_keeps_what_it_read_reads_it_again_in_each_run():
     support.write("words.txt", "1")
     spec = spec_of(
         "function", 'score = globals().get("kept") or globals().setdefault("kept", open("words.txt").read())'

@@ -12,8 +12,8 @@ import pytest
 
 import protosweep
 from protosweep import WorkError
-from protosweep.runs.readers import readings
-from protosweep.runs.script import script_run
+from protosweep.runs import sealed_run
+from protosweep.runs.readers import attempts
 from tests import support
 
 pytestmark = pytest.mark.usefixtures("in_process", "in_a_project")
@@ -30,7 +30,7 @@ def test_output_that_passes_through_a_slow_filter_is_read_to_its_end():
 
 
 def test_a_child_that_prints_for_ever_is_cut_off_and_fails_the_run_only_if_it_prints_figures(monkeypatch):
-    monkeypatch.setattr(script_run, "DRAIN_SECONDS", 0.5)
+    monkeypatch.setattr(sealed_run, "DRAIN_SECONDS", 0.5)
     monitor = "echo val=1\nwhile sleep 0.05; do echo {}; done &"
     assert protosweep.run(shell(monitor.format("busy"))).metrics == {"val/acc": 1}
     with pytest.raises(WorkError, match="still being printed"):
@@ -39,8 +39,8 @@ def test_a_child_that_prints_for_ever_is_cut_off_and_fails_the_run_only_if_it_pr
 
 @pytest.mark.parametrize("launcher", ["timeout 1h", "setsid"])
 @pytest.mark.parametrize("ending", ["the script exits", "the command is killed"])
-def test_a_child_in_a_group_of_its_own_ends_too(launcher, ending, tmp_path):
-    pid, last = tmp_path / "pid", "sleep 600" if "killed" in ending else "echo val=1"
+def test_a_child_in_a_group_of_its_own_ends_too(launcher, ending, home):
+    pid, last = home / "cache/pid", "sleep 600" if "killed" in ending else "echo val=1"
     child = f"trap '' TERM; echo \\$\\$ > {pid}.new; mv {pid}.new {pid}; exec sleep 600"
     source = f'{launcher} sh -c "{child}" >/dev/null 2>&1 &\nuntil [ -e {pid} ]; do sleep 0.05; done\n{last}'
     with subprocess.Popen([*support.COMMAND, "run", support.write_spec(shell(source))]) as command:
@@ -73,11 +73,11 @@ def test_a_script_resumes_after_a_large_log_in_little_memory(store):
     if [ ! -e checkpoint ]; then
       echo val=0.5
       yes $(printf '%0200d' 0) | head -c 40000000
-      touch checkpoint $PROTOSWEEP_HOME/printed
+      touch checkpoint $PROTOSWEEP_HOME/cache/printed
       sleep 600
     fi
     """
-    support.stop_when(shell(source), store, (store.home / "printed").exists)
+    support.stop_when(shell(source), store, (store.home / "cache/printed").exists)
     tracemalloc.start()
     record = protosweep.run(shell(source))
     peak = tracemalloc.get_traced_memory()[1]
@@ -86,15 +86,16 @@ def test_a_script_resumes_after_a_large_log_in_little_memory(store):
 
 
 def test_a_curve_of_very_many_matches_is_thinned_evenly_and_keeps_its_end(monkeypatch):
-    monkeypatch.setattr(readings, "MAX_ROWS", 4)
+    monkeypatch.setattr(attempts, "MAX_ROWS", 4)
     record = protosweep.run(shell("printf '\\rval=%s' $(seq 0 21)"))
     assert ([row["val/acc"] for row in record.history], record.metrics) == ([0, 8, 16, 21], {"val/acc": 21})
 
 
 def test_the_recorded_versions_are_those_of_the_scripts_own_environment(tmp_path, monkeypatch):
-    support.write(tmp_path / "its-own/torch.py", "__version__ = '1.4.0'")
-    support.write(tmp_path / "its-own/sitecustomize.py", "print('val=7')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "its-own"))
+    support.write(tmp_path / "site-packages/torch.py", "")
+    support.write(tmp_path / "site-packages/torch-1.4.0.dist-info/RECORD", "torch.py,,")
+    support.write(tmp_path / "site-packages/sitecustomize.py", "print('val=7')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
     record = protosweep.run(shell("python -c 'import torch'"))
     assert record.metrics == {"val/acc": 7}, "the environment's own sitecustomize still runs"
     assert (record.environment["torch"], record.environment["python"]) == ("1.4.0", sys.version.split()[0])

@@ -85,7 +85,7 @@ def test_how_values_are_written(command, values, expected):
         ({"read": {"val/acc": "acc=("}}, "not a regular expression"),
         ({"read": {"acc": "acc=(.)"}}, "needs a validation metric"),
         ({"search": {"metric": "val/ac"}}, "did you mean 'val/acc'"),
-        ({"outputs": ["../out"]}, "is not inside"),
+        ({"outputs": ["/out"]}, "is neither inside"),
         ({"depends": ["vocab.txt"]}, "vocab.txt, which does not exist"),
     ],
 )
@@ -257,12 +257,6 @@ def test_a_moved_project_keeps_its_runs():
     assert protosweep.run("a/spec.yaml").id == protosweep.run(shutil.copytree("a", "b") + "/spec.yaml").id
 
 
-def test_a_folder_outside_the_project_gets_a_note(tmp_path_factory):
-    images = tmp_path_factory.mktemp("images")
-    assert "list it under 'depends'" in protosweep.plan(script(ECHO, f"{{seed}} --data {images}")).notes[0]
-    assert protosweep.plan(script(ECHO, f"{{seed}} --data {images}", depends=[f"{images}/"])).notes == []
-
-
 def test_a_pattern_that_never_matches_fails_the_run_and_shows_the_last_lines():
     error = failure(script("print('validation accuracy: 0.9')"))
     assert error.endswith("validation accuracy: 0.9\nthe pattern of val/acc matched nothing in the script's output")
@@ -281,7 +275,7 @@ STARTS_CHILDREN = """
 import os, subprocess, time
 deaf = ["sh", "-c", "trap '' TERM; exec sleep 600 >/dev/null 2>&1"]
 children = [subprocess.Popen(deaf, start_new_session=apart) for apart in (False, True)]
-pids = os.path.dirname(os.environ["PROTOSWEEP_HOME"]) + "/pids"
+pids = os.environ["PROTOSWEEP_HOME"] + "/cache/pids"
 open(pids + ".tmp", "w").write(" ".join(str(pid) for pid in [os.getpid(), *(child.pid for child in children)]))
 os.rename(pids + ".tmp", pids)
 time.sleep(600)
@@ -289,7 +283,7 @@ time.sleep(600)
 
 
 def all_ended():
-    return not any(support.is_alive(int(pid)) for pid in Path("pids").read_text().split())
+    return not any(support.is_alive(int(pid)) for pid in Path("home/cache/pids").read_text().split())
 
 
 def test_a_timeout_ends_the_script_and_all_that_it_started():
@@ -298,12 +292,12 @@ def test_a_timeout_ends_the_script_and_all_that_it_started():
 
 
 def test_a_stop_ends_the_script_and_all_that_it_started(store):
-    support.stop_when(script(STARTS_CHILDREN), store, Path("pids").exists)
+    support.stop_when(script(STARTS_CHILDREN), store, Path("home/cache/pids").exists)
     support.wait_until(all_ended, 10)
 
 
 def test_a_child_that_outlives_the_script_is_ended_and_not_waited_for():
-    support.write("train.sh", "sleep 600 &\necho $! > $PROTOSWEEP_HOME/../pids\necho val_acc=1")
+    support.write("train.sh", "sleep 600 &\necho $! > $PROTOSWEEP_HOME/cache/pids\necho val_acc=1")
     assert protosweep.run({"name": "s", "command": "sh train.sh", "read": READ}).state == "done"
     support.wait_until(all_ended, 10)
 

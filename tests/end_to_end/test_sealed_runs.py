@@ -36,8 +36,8 @@ def test_runs_that_go_at_the_same_time_do_not_load_each_others_checkpoint(
     support.write("checkpoints/best.pt", "the user's own")
     body = f"""
     open("checkpoints/best.pt", "w").write(str(x))
-    open(f"{tmp_path}/saved-{{x}}", "w").close()
-    while len(glob.glob("{tmp_path}/saved-*")) < 2:
+    open(f"{ray_home.home}/cache/saved-{{x}}", "w").close()
+    while len(glob.glob("{ray_home.home}/cache/saved-*")) < 2:
         time.sleep(0.05)
     score = float(open("checkpoints/best.pt").read())
     """
@@ -80,12 +80,12 @@ def test_whatever_a_run_does_to_its_folder_stays_with_it(kind):
 
 
 @each_kind
-def test_every_run_uses_the_code_and_the_data_that_the_sweep_started_with(kind):
+def test_every_run_uses_the_code_and_the_data_that_the_sweep_started_with(kind, monkeypatch):
     support.write("model.py", "VERSION = 1")
     support.write("data/offset.txt", "10")
-    body = f"""
-    open("{Path.cwd()}/model.py", "w").write("VERSION = 200")  # as the user's editor would
-    open("{Path.cwd()}/data/offset.txt", "w").write("3000")
+    edits = {"model.py": "VERSION = 200", "data/offset.txt": "3000"}
+    support.before_each_run(monkeypatch, lambda: [support.write(*edit) for edit in edits.items()])
+    body = """
     import model
     score = model.VERSION + int(open("data/offset.txt").read())
     """
@@ -97,14 +97,14 @@ def test_retry_uses_the_sweeps_code_after_an_edit_and_finds_a_file_that_was_miss
     support.write("model.py", "VERSION = 1")
     body = f"""
     import model
-    assert x != 2 or os.path.exists("{tmp_path}/mended")
+    assert x != 2 or os.path.exists("{tmp_path}/home/cache/mended")
     score = model.VERSION + (int(open("extra.txt").read()) if x == 3 else 0)
     """
     assert len(protosweep.sweep(spec_of(kind, body, x=[1, 2, 3])).failed) == 2
     support.write("extra.txt", "5")
     assert len(protosweep.retry("s").failed) == 1
     support.write("model.py", "VERSION = 200")
-    (tmp_path / "mended").touch()
+    (tmp_path / "home/cache/mended").touch()
     assert scores(protosweep.retry("s")) == [1, 1, 6]
 
 
@@ -112,12 +112,12 @@ def test_retry_uses_the_sweeps_code_after_an_edit_and_finds_a_file_that_was_miss
 def test_a_requeued_job_goes_on_with_the_spec_and_the_code_that_it_started_with(kind, tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     support.write("model.py", "VERSION = 1")
-    body = f"import model\nassert x == 1 or os.path.exists('{tmp_path}/requeued')\nscore = model.VERSION"
+    body = f"import model\nassert x == 1 or os.path.exists('{tmp_path}/home/cache/requeued')\nscore = model.VERSION"
     spec = support.write_spec(spec_of(kind, body, x=[1, 2]))
     assert len(protosweep.sweep(spec, restart=True).failed) == 1
     for path in Path().glob("*.*"):
         path.write_text("half an edit (")
-    (tmp_path / "requeued").touch()
+    (tmp_path / "home/cache/requeued").touch()
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     result = protosweep.sweep(spec, restart=True)
     assert (scores(result), result.trained) == ([1, 1], 1)
@@ -138,7 +138,7 @@ def test_data_is_not_copied_and_what_a_run_adds_to_its_folder_is_its_own(kind, s
 
 WRITERS = {
     "python": 'open("best.pt", "w").write("new")',
-    "c": 'assert ctypes.CDLL(None).creat(b"best.pt", 0o644) >= 0',
+    "c": 'assert ctypes.CDLL(None).creat(b"best.pt", 0o644) >= 0, "best.pt: Permission denied"',
     "a child": 'subprocess.run("echo new > best.pt", shell=True)',
 }
 
@@ -148,29 +148,19 @@ WRITERS = {
 def test_a_run_that_writes_to_a_large_file_fails_by_its_name_and_the_file_is_whole(kind, writer):
     large_file("best.pt")
     spec = spec_of(kind, f"{WRITERS[writer]}\nscore = 1")
-    with pytest.raises(WorkError, match=r"writes to best.pt, which was too large to copy"):
+    with pytest.raises(WorkError, match=r"writes to best.pt, which is your own"):
         protosweep.run(spec)
     assert Path("best.pt").stat().st_size == LARGE
     assert protosweep.run(spec | {"outputs": ["best.pt"]}).state == "done" and Path("best.pt").stat().st_size == LARGE
 
 
 @pytest.mark.parametrize("kind", ["script", "function"])
-def test_a_large_file_that_changes_in_a_sweep_fails_only_the_runs_that_read_it(kind):
+def test_a_large_file_that_changes_in_a_sweep_fails_only_the_runs_that_read_it(kind, monkeypatch):
     large_file("table.bin")
-    body = f"""
-    os.system("echo more >> {Path.cwd()}/table.bin")
-    score = len(open("table.bin").read()) if x == 2 else 0
-    """
+    support.before_each_run(monkeypatch, lambda: os.system("echo more >> table.bin"))
+    body = 'score = len(open("table.bin").read()) if x == 2 else 0'
     first, second = protosweep.sweep(spec_of(kind, body, x=[1, 2])).runs
     assert first["state"] == "done" and "table.bin changed after the sweep had started" in second["error"]
-
-
-def test_a_functions_shell_command_cannot_write_over_a_large_file():
-    large_file("table.bin")
-    before = Path("table.bin").read_bytes()
-    with pytest.raises(protosweep.WorkError, match=r"the run writes to table\.bin"):
-        protosweep.run(spec_of("function", 'score = os.system("echo gone > table.bin")'))
-    assert Path("table.bin").read_bytes() == before
 
 
 @each_kind
@@ -185,13 +175,14 @@ def test_what_one_run_downloads_to_a_shared_folder_the_next_one_finds(kind):
     assert Path("data/MNIST/raw").read_text() == "pixels"
 
 
-def test_the_report_says_when_runs_may_have_gone_on_from_the_users_old_checkpoint():
-    support.write("last.json", "5")
-    body = (
-        'score = int(open("last.json").read()) if os.path.exists("last.json") else x\nopen("last.json", "w").write("6")'
-    )
+def test_the_report_says_when_runs_may_have_gone_on_from_a_file_that_they_wrote_over():
+    support.write("table.json", "5")
+    body = """
+    score = int(open("table.json").read()) if os.path.exists("table.json") else x
+    open("table.json", "w").write("6")
+    """
     assert "list it under 'outputs'" in protosweep.sweep(spec_of("script", body, x=[1, 2])).table.notes[0]
-    assert scores(protosweep.sweep(spec_of("script", body, x=[1, 2], outputs=["last.json"]), restart=True)) == [1, 2]
+    assert scores(protosweep.sweep(spec_of("script", body, x=[1, 2], outputs=["table.json"]), restart=True)) == [1, 2]
 
 
 @pytest.mark.parametrize("kind", ["script", "function"])
@@ -201,16 +192,16 @@ def test_a_killed_run_finds_its_files_again_unless_its_code_has_changed(kind, ed
     body = f"""
     import model
     score = os.path.exists("checkpoints/last.pt")
-    if not os.path.exists("{tmp_path}/started"):
+    if not os.path.exists("{tmp_path}/home/cache/started"):
         os.makedirs("checkpoints")
         open("checkpoints/last.pt", "w").close()
         time.sleep(0.2)
-        open("{tmp_path}/started", "w").close()
+        open("{tmp_path}/home/cache/started", "w").close()
         time.sleep(60)
     """
     spec = support.write_spec(spec_of(kind, body))
     with subprocess.Popen([*support.COMMAND, "run", spec]) as command:
-        support.wait_until((tmp_path / "started").exists, 60)
+        support.wait_until((tmp_path / "home/cache/started").exists, 60)
         command.kill()
     support.write(edited, "# changed")
     assert protosweep.run(spec).metrics == {"val/score": resumed}

@@ -48,10 +48,10 @@ def test_a_file_that_is_replaced_during_the_read_is_read_again(tmp_path, monkeyp
 def test_times_in_whole_seconds_are_trusted_only_once_the_second_is_over():
     def file_from(second):
         times = {"st_ctime": second, "st_ctime_ns": second * 10**9, "st_mtime_ns": second * 10**9}
-        return SimpleNamespace(stat=lambda: SimpleNamespace(st_size=1, **times))
+        return SimpleNamespace(stat=lambda: SimpleNamespace(st_size=1, st_ino=7, **times))
 
     assert files.stamp(file_from(int(time.time()) + 1)) is None
-    assert files.stamp(file_from(1000)) == [1, 10**12, 10**12]
+    assert files.stamp(file_from(1000)) == [1, 10**12, 10**12, 7]
 
 
 def test_a_node_with_locks_of_its_own_or_without_the_data_is_named(store, tmp_path):

@@ -72,7 +72,7 @@ class Job:
 # It says where it is, and waits until as many are running as there should be room for.
 MEET = """
 import json, os, pathlib, sys, time
-folder, at_once = pathlib.Path(os.environ["PROTOSWEEP_HOME"], "met"), int(sys.argv[1])
+folder, at_once = pathlib.Path(os.environ["PROTOSWEEP_HOME"], "cache/met"), int(sys.argv[1])
 if os.environ.get("RANK", "0") == "0":
     folder.mkdir(exist_ok=True)
     place = [os.environ.get(name) for name in ("SLURMD_NODENAME", "CUDA_VISIBLE_DEVICES", "MASTER_PORT", "WORLD_SIZE")]
@@ -88,7 +88,7 @@ SCRIPT = {"read": {"val/score": r"score=(\S+)"}, "timeout": 120}
 def places_of_runs(job):
     support.wait_until(job.has_ended)
     assert job.slurm.field(job.id, "JobState") == "COMPLETED", job.log.read_text()
-    return [json.loads(path.read_text()) for path in sorted(job.sweep.home.glob("met/*"))]
+    return [json.loads(path.read_text()) for path in sorted(job.sweep.home.glob("cache/met/*"))]
 
 
 # It starts a step on the other nodes as the driver does, and says on each what Ray would be given there.
@@ -162,7 +162,7 @@ def test_a_job_is_seen_without_its_locks_and_is_not_requeued_without_progress(sl
     support.write(tmp_path / "sweep/meet.py", MEET)
     job = Job(slurm, tmp_path / "sweep", empty_mirror, spec=SCRIPT | {"command": "python -S meet.py 9 {seed}"})
     home = job.sweep.home
-    job.until(lambda: any(home.glob("met/*")))
+    job.until(lambda: any(home.glob("cache/met/*")))
     (run,) = (path.parent.name for path in home.glob("runs/*/record.json"))
     (home / "locks").rename(home / "locks of the node")  # as where each node has its own
     with environment(slurm.env):
@@ -193,7 +193,7 @@ def test_a_sweep_survives_its_time_limit_a_requeue_and_a_lost_node(slurm, tmp_pa
     def after_more_runs():
         before = len(sweep.done())
         job.until(lambda: len(sweep.done()) > before)
-        (sweep.folder / "slow").touch()  # so that no run ends before the fault has come
+        sweep.slow.touch()  # so that no run ends before the fault has come
         finished.append((sweep.done(), len(sweep.steps())))
 
     after_more_runs()
@@ -202,19 +202,19 @@ def test_a_sweep_survives_its_time_limit_a_requeue_and_a_lost_node(slurm, tmp_pa
     assert protosweep.status(home=sweep.home)["sweeps"][0]["driver"] == "was stopped on request"
     steps = [tuple(step[:3]) for step in sweep.steps()]
 
-    (sweep.folder / "slow").unlink()
+    sweep.slow.unlink()
     after_more_runs()
     later = [tuple(step[:3]) for step in sweep.steps()]
     assert len(set(later)) == len(later) > len(steps), "the time limit cost not even a step"
     slurm.run("scontrol", "requeue", job.id)
     job.go_on_at_once()
 
-    (sweep.folder / "slow").unlink()
+    sweep.slow.unlink()
     after_more_runs()
     job.until(lambda: "n2" in {step[6] for step in sweep.steps()[-4:]})
     servers.kill([process for process in job.processes() if servers.variable(process, "SLURMD_NODENAME") == "n2"])
     slurm.run("scontrol", "update", "nodename=n2", "state=down", "reason=lost")
-    (sweep.folder / "slow").unlink()
+    sweep.slow.unlink()
     support.wait_until(job.has_ended)
     assert (slurm.field(job.id, "JobState"), slurm.field(job.id, "Restarts")) == ("COMPLETED", "2"), job.log.read_text()
     for done, steps_before in finished:
@@ -226,9 +226,9 @@ def test_two_jobs_on_a_node_share_nothing_and_a_cancelled_one_leaves_a_report(sl
     options = "--nodelist=n1", "--cpus-per-task=1", "--mem=3G"
     jobs = [Job(slurm, tmp_path / name, empty_mirror, *options, pause=0.02) for name in ("kept", "cancelled")]
     kept, cancelled = jobs
-    (kept.sweep.folder / "slow").touch()
+    kept.sweep.slow.touch()
     cancelled.until(lambda: len(cancelled.sweep.done()) >= 3)
-    (cancelled.sweep.folder / "slow").touch()
+    cancelled.sweep.slow.touch()
     kept.until(kept.sweep.steps)
 
     assert kept.ports() and cancelled.ports() and not kept.ports() & cancelled.ports()
@@ -240,7 +240,7 @@ def test_two_jobs_on_a_node_share_nothing_and_a_cancelled_one_leaves_a_report(sl
 
     done = cancelled.sweep.done()
     slurm.run("scancel", cancelled.id)
-    (kept.sweep.folder / "slow").unlink()
+    kept.sweep.slow.unlink()
     for job in jobs:
         support.wait_until(job.has_ended)
         support.wait_until(lambda job=job: not job.processes(), 10)

@@ -146,18 +146,17 @@ def test_how_many_trials_run_at_once():
 def test_a_budget_counts_across_requeues_and_starts_again_in_a_new_job(in_process, monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda real=time.monotonic: real() + clock[0])
-    monkeypatch.setattr("builtins.CLOCK", clock, raising=False)
+    support.before_each_run(monkeypatch, lambda: clock.__setitem__(0, clock[0] + 3600))
     source = """
     import os
     def train(params, seed):
-        CLOCK[0] += 3600
         if params["x"] % 2:
             open(os.environ["PROTOSWEEP_HOME"] + "/sweeps/long/stop-request", "w").close()
         return {"val/score": params["x"]}
     """
     support.write("hour.py", source)
     spec = {"name": "long", "method": "hour:train", "space": {"x": list(range(9))}, "budget": "4.5h"}
-    spec = support.write_spec(spec | {"search": {"sampler": "grid", "seeds": 1}})
+    spec = support.write_spec(spec | {"search": {"sampler": "grid", "seeds": 1}} | support.may_ask_to_stop())
 
     def job(number, requeues):
         monkeypatch.setenv("SLURM_JOB_ID", str(number))
@@ -193,7 +192,7 @@ def test_a_script_gets_further_only_if_it_takes_up_its_files_and_saves_new_ones(
         time.sleep(0.02)  # a file's time is a little coarser than the clock
         started = time.time()
         with pytest.raises(Interrupted):
-            protosweep.sweep(spec)
+            protosweep.sweep(spec | support.may_ask_to_stop())
         found.append(progress.why_none(SweepRecord(store, "long"), started))
     assert [reason is None for reason in found] == goes_on
     (run,) = store.run_ids()

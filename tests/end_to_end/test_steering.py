@@ -19,7 +19,7 @@ import os, time
 
 def train(params, seed):
     print("started", params["x"], flush=True)
-    outside = os.path.dirname(os.environ["PROTOSWEEP_HOME"])
+    outside = os.environ["PROTOSWEEP_HOME"] + "/cache"
     while params["x"] == 3 and not os.path.exists(f"{outside}/go"):
         open(f"{outside}/waiting", "w").close()
         time.sleep(0.02)
@@ -49,9 +49,9 @@ def waiting():
 
     driver = threading.Thread(target=drive)
     driver.start()
-    support.wait_until(Path("waiting").exists)
+    support.wait_until(Path("home/cache/waiting").exists)
     yield driver
-    Path("go").touch()
+    Path("home/cache/go").touch()
     driver.join()
 
 
@@ -69,14 +69,14 @@ def test_status_of_a_running_sweep_has_the_best_so_far_and_the_time_left(waiting
 
 
 def test_watch_ends_with_the_driver(waiting):
-    threading.Timer(0.3, Path("go").absolute().touch).start()
+    threading.Timer(0.3, Path("home/cache/go").absolute().touch).start()
     assert "finished" in command("status", "--watch").splitlines()[-1]
 
 
 def test_the_journal_is_current_while_the_sweep_runs_and_an_open_reader_follows_it(waiting, home):
     study = support.study(home, "w")
     assert [trial.state.name for trial in study.trials] == ["COMPLETE", "COMPLETE", "RUNNING"]
-    Path("go").touch()
+    Path("home/cache/go").touch()
     waiting.join()
     assert [trial.value for trial in study.trials] == [1, 2, 3, 4]
 
@@ -84,7 +84,7 @@ def test_the_journal_is_current_while_the_sweep_runs_and_an_open_reader_follows_
 def test_logs_follows_a_run_to_its_end(waiting):
     pieces = protosweep.logs(protosweep.status("w")["runs"][2]["id"][:8], follow=True)
     assert next(pieces) == "started 3\n"
-    Path("go").touch()
+    Path("home/cache/go").touch()
     assert "".join(pieces) == "ended\n"
 
 

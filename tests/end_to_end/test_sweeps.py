@@ -76,7 +76,7 @@ def test_search_never_sees_a_test_metric_even_when_the_store_has_one(spec, home)
 
 
 def test_a_failed_run_is_not_scored_and_can_be_retried_alone(spec, home, request):
-    Path("calls.broken").touch()
+    Path("notes/calls.broken").touch()
     result = protosweep.sweep(spec, "fails=2", support.ONE_WORKER)
     assert result.winner == {"x": 1}
     errors = [run["error"] for run in result.failed]
@@ -86,7 +86,7 @@ def test_a_failed_run_is_not_scored_and_can_be_retried_alone(spec, home, request
     (parent,) = [run for run in support.mlflow_runs(home, "toy")[1] if run.info.run_name == "#2 x=2"]
     assert (parent.info.status, parent.data.metrics) == ("FAILED", {})
     assert "MemoryError" in support.cli_here("status", "toy").stdout
-    Path("calls.broken").unlink()
+    Path("notes/calls.broken").unlink()
     request.getfixturevalue("in_process")
     assert protosweep.retry("toy", result.failed[0]["id"][:8]).trained == 1
     assert [line.split()[:2] for line in calls()[9:]] == [["2", "0"]]

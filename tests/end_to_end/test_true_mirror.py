@@ -65,7 +65,7 @@ class User:
         search = {"sampler": "grid", "seeds": self.searched, "race": False}
         spec = SPEC | {"space": {"x": self.xs}, "search": search, "confirm": {"seeds": self.tested}}
         with suppress(Interrupted):
-            protosweep.sweep(spec, restart=restart)
+            protosweep.sweep(spec | support.may_ask_to_stop(), restart=restart)
         marker.unlink()
 
     def act(self, action, draw):

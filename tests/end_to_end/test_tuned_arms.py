@@ -21,7 +21,7 @@ METHOD = """
 import os, random
 
 def peak(params, seed):
-    if os.path.exists("broken") and params.get("b") == 2 and seed == 101:
+    if params.get("b") == 2 and seed == 101 and os.path.exists("broken"):
         raise MemoryError
     miss = abs(params.get("a", 0) + params.get("b", 0) - params.get("target", 2))
     score = params.get("top", 0) - miss + random.Random(f"{seed} {params}").gauss(0, params.get("sd", 0.05))

@@ -290,3 +290,14 @@ def study(home, name, study_name=None):
 
     backend = optuna.storages.journal.JournalFileBackend(str(home / "sweeps" / name / "optuna.journal"))
     return optuna.load_study(study_name=study_name or name, storage=optuna.storages.JournalStorage(backend))
+
+
+def may_ask_to_stop():
+    """A spec's key with which its runs can write their sweep's request to stop."""
+    return {"shared": [os.environ["PROTOSWEEP_HOME"] + "/sweeps"]}
+
+
+def before_each_run(monkeypatch, change):
+    """As the user's editor would, while a sweep runs in this process."""
+    run = runner.run
+    monkeypatch.setattr(runner, "run", lambda *arguments: (change(), run(*arguments))[1])

@@ -30,7 +30,12 @@ def marked(name, value):
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if process.environ().get(name) == value and process.status() != psutil.STATUS_ZOMBIE:
+            is_this_tests_own = process.ppid() == os.getpid() and "fork_server" in title(process)
+            if (
+                process.environ().get(name) == value
+                and process.status() != psutil.STATUS_ZOMBIE
+                and not is_this_tests_own
+            ):
                 found.append(process)
     return found
 

@@ -9,7 +9,7 @@ from protosweep.store import Store
 from tests import support
 
 METHOD = """
-import glob, os, random
+import glob, os, random, time
 
 def train(params, seed):
     x, k = params.get("x", 0), params.get("k", 3)
@@ -17,9 +17,10 @@ def train(params, seed):
         raise MemoryError("out of memory")
     if params.get("data") == "broken":
         raise OSError(f"cannot read shard {seed}")
-    if os.path.exists(f"{os.environ['PROTOSWEEP_HOME']}/stop-at-{seed}"):
+    if os.path.exists(f"{os.environ['PROTOSWEEP_HOME']}/cache/stop-at-{seed}"):
         for sweep in glob.glob(f"{os.environ['PROTOSWEEP_HOME']}/sweeps/*"):
             open(f"{sweep}/stop-request", "w").close()
+        time.sleep(0.3)  # until the worker has passed that on
     draw = random.Random(f"{sorted(params.items())} {seed}")
     for epoch in range(3):
         score = 70 + epoch - 3 * abs(x - 2) + (k == "adaptive") * 0.01
@@ -88,9 +89,9 @@ def failed():
 def stop_at(seed, spec, *overrides):
     """Run a sweep of `METHOD` until it is stopped, in its first run with this seed."""
     support.write("scores.py", METHOD)
-    marker = support.write(Store().home / f"stop-at-{seed}", "")
+    marker = support.write(Store().home / f"cache/stop-at-{seed}", "")
     with suppress(Interrupted):
-        protosweep.sweep(spec, *overrides)
+        protosweep.sweep(spec | support.may_ask_to_stop(), *overrides)
     marker.unlink()
     return protosweep.report(spec["name"])
 

@@ -30,11 +30,12 @@ def spec():
     return {
         "name": "toy",
         "method": "toy:train",
-        "params": {"log": str(Path("calls").absolute())},
+        "params": {"log": str(support.write("notes/calls", "").absolute())},
+        "shared": ["notes"],
         "space": {"x": [0, 1, 2]},
         "search": {"sampler": "grid", "seeds": [0, 1, 2], "race": False},
     }
 
 
 def calls():
-    return Path("calls").read_text().splitlines()
+    return Path("notes/calls").read_text().splitlines()

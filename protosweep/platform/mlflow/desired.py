@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.platform.mlflow import upgrade
-from protosweep.runs.readers.readings import MAX_ROWS
+from protosweep.runs.readers.attempts import MAX_ROWS
 from protosweep.search_spaces.space import ends
 from protosweep.spec.metric_names import is_sealed, is_test
 from protosweep.store import RunFolder

@@ -13,7 +13,8 @@ import mlflow.pyfunc
 
 from protosweep.errors import InputError
 from protosweep.runs.python.imports import own_sources, source_root
-from protosweep.runs.saved_model import copy_model, load_model, method_of_run
+from protosweep.runs.sandbox.snapshot import stored_snapshot
+from protosweep.runs.saved_model import copy_model, load_model
 from protosweep.store import Run, RunFolder, Store, SweepRecord
 from protosweep.trainables.core import Workspace
 
@@ -63,10 +64,12 @@ def save_model(sweep: SweepRecord, run: Run, target: Path) -> bool:
         copy_model(sweep.store, run.record, RunFolder(scratch / "run"))
         module, own, _ = run.record.method.partition(":")
         if own:
-            root = source_root(module, method_of_run(run.record, sweep.store, folders).source_folders() or folders)
-            for path in own_sources(module, root).values():
+            snapshot = stored_snapshot(sweep.store, run.record.snapshot)
+            root = Path(snapshot.project.folder) if snapshot else source_root(module, folders)
+            for path in own_sources(module, root, snapshot).values():
                 (scratch / "run/code" / path.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, scratch / "run/code" / path.relative_to(root))
+                source = snapshot.source_of(path) if snapshot else path
+                shutil.copyfile(source, scratch / "run/code" / path.relative_to(root))
         (scratch / "entry.py").write_text(ENTRY_POINT)
         mlflow.pyfunc.save_model(
             str(target),

@@ -53,7 +53,6 @@ class RunTrainable(tune.Trainable):
         try:
             with stop_on_signals(self.workspace, signal.SIGTERM):
                 for _ in self.epochs:
-                    self.workspace.pause_point()
                     if time.monotonic() > until:
                         return {"done": False}
         except Interrupted:

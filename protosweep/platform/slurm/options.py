@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from protosweep.errors import InputError
 
+VARIABLES = {"time": "TIMELIMIT", "array": "ARRAY_INX"}  # those that are not named as their options are
+
 
 class Options:
     """`lines` holds each option with the values that follow it."""
@@ -26,7 +28,7 @@ class Options:
         """As in sbatch, the last one given, or else its SBATCH_ variable."""
         pattern = f"(?:--{long}(?:[= ]|$)|{short} ?)(.*)" if short else f"--{long}(?:[= ]|$)(.*)"
         found = [match[1] for line in self.lines if (match := re.fullmatch(pattern, " ".join(line)))]
-        return found[-1] if found else os.environ.get(f"SBATCH_{long.upper().replace('-', '_')}")
+        return found[-1] if found else os.environ.get(f"SBATCH_{VARIABLES.get(long, long.upper().replace('-', '_'))}")
 
     def count(self, long: str, short: str | None = None) -> int:
         """0 where it is not given. GPUs may have types, as in `a100:2,v100:1`."""

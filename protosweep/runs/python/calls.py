@@ -2,8 +2,7 @@
 
 import csv
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +13,6 @@ from protosweep.system.files import replacing
 from protosweep.trainables.core import Workspace
 
 workspaces_in_use: list[Workspace] = []
-
-
-@contextmanager
-def using(workspace: Workspace) -> Iterator[None]:
-    workspaces_in_use.append(workspace)
-    try:
-        yield
-    finally:
-        workspaces_in_use.remove(workspace)
 
 
 def out_folder() -> Path:

@@ -5,13 +5,14 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from protosweep.errors import InputError, first_line, listing, unknown
+from protosweep.runs.sandbox.snapshot import Snapshot
 from protosweep.runs.surroundings import OUT_VARIABLE
 from protosweep.system.files import digest
 
@@ -20,9 +21,9 @@ _importing: list[str] = []
 last_resorts: list[str] = []  # the entry of `sys.path` that `own_modules.py` has added
 
 
-def _file_of(module: str, root: Path) -> Path | None:
+def _file_of(module: str, root: Path, is_file: Callable[[Path], bool] = Path.is_file) -> Path | None:
     base = root.joinpath(*module.split("."))
-    return next((path for path in (base.with_suffix(".py"), base / "__init__.py") if path.is_file()), None)
+    return next((path for path in (base.with_suffix(".py"), base / "__init__.py") if is_file(path)), None)
 
 
 def files_of(module: str, root: Path) -> list[Path]:
@@ -44,26 +45,25 @@ def imported_by(path: Path, package: str = "") -> list[str]:
     return names
 
 
-def own_sources(module: str, root: Path) -> dict[str, Path]:
+def own_sources(module: str, root: Path, snapshot: Snapshot | None = None) -> dict[str, Path]:
     """The module's file, and those under `root` that it imports, at any depth."""
     found: dict[str, Path] = {}
-    waiting = [module]
+    waiting, is_file = [module], snapshot.has_file if snapshot else Path.is_file
     while waiting:
         name = waiting.pop()
-        if not name or name in found or name.split(".")[0] == "protosweep" or not (path := _file_of(name, root)):
+        if (
+            not name
+            or name in found
+            or name.split(".")[0] == "protosweep"
+            or not (path := _file_of(name, root, is_file))
+        ):
             continue
         found[name] = path
         package = name if path.name == "__init__.py" else name.rpartition(".")[0]
-        waiting += [name.rpartition(".")[0], *imported_by(path, package)]
+        waiting += [name.rpartition(".")[0], *imported_by(snapshot.source_of(path) if snapshot else path, package)]
         if is_installed(root):  # stay inside the installed package
             waiting = [other for other in waiting if other.split(".")[0] == module.split(".")[0]]
     return found
-
-
-def imports_library(method: str, folders: Sequence[Path], library: str) -> bool:
-    module = method.partition(":")[0]
-    sources = own_sources(module, source_root(module, folders)).values()
-    return any(name.split(".")[0] == library for path in sources for name in imported_by(path))
 
 
 def refuse_inside_an_import() -> None:

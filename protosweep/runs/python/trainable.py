@@ -65,7 +65,8 @@ def _epochs(trainable: Any, attempt: Attempt) -> Iterator[None]:
             raise
         if select and (not epoch or metrics[select] > highest):
             _keep_as_best(trainable, attempt, epoch)
-        attempt.epoch_ended(metrics)
+        attempt.add_epoch(metrics)
+        attempt.save_now_and_then()
         if select:
             highest = max(highest, record.history[-1].get(select, -math.inf))
         checkpoint.save(trainable.state_dict(), record.history)

@@ -21,8 +21,15 @@ Row = dict[str, Any]
 
 
 class Point(NamedTuple):
+    """Its `place` orders it among the points of other attempts. It is empty where the script gives no step."""
+
     value: float
     step: float | None = None
+    place: tuple[float, ...] = ()
+
+    @classmethod
+    def at(cls, value: float, step: float | None) -> "Point":
+        return cls(value, step, () if step is None else (step,))
 
 
 def rows_in(path: Path, key: str = "") -> list[Row]:
@@ -91,7 +98,8 @@ def points_in(path: Path, metric: str, key: str, source: Source) -> list[Point]:
         if (value := as_number(row[spelled(key)])) is None:
             raise RunError(f"{metric}: a value of {key} in {path.name} is not a number")
         place = as_number(row.get(step))
-        points.append(Point(value, place if place is not None and math.isfinite(place) else None))
+        point = Point.at(value, place if place is not None and math.isfinite(place) else None)
+        points.append(point._replace(place=()) if "_counted" in row else point)  # W&B's own count starts anew
     return points
 
 
@@ -124,16 +132,6 @@ def of_one_history(found: Mapping[Path, list[Point]], metric: str, was_resumed: 
     return [point for path in sorted(found, key=lambda path: path.stat().st_mtime) for point in found[path]]
 
 
-def without_abandoned(points: list[Point]) -> list[Point]:
-    """Where a step comes again, an attempt began from there, and what the one before it gave from there on is void."""
-    kept: list[Point] = []
-    for point in points:
-        if kept and point.step is not None and (kept[-1].step or 0) >= point.step:
-            kept = [one for one in kept if one.step is None or one.step < point.step]
-        kept.append(point)
-    return kept
-
-
 def scalars_in(paths: Sequence[Path]) -> dict[tuple[Path, str], list[Point]]:
     """By folder and tag, in the order in which they were written."""
     from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
@@ -146,7 +144,7 @@ def scalars_in(paths: Sequence[Path]) -> dict[tuple[Path, str], list[Point]]:
                 array = make_ndarray(value.tensor) if not value.tensor.tensor_shape.dim else None
                 if array is not None and array.dtype.kind in "fiu":
                     # Events hold single precision, and its shortest digits are those that the script had.
-                    point = Point(float(str(array[()])), event.step)
+                    point = Point.at(float(str(array[()])), event.step)
                     timed.setdefault((path.parent, value.tag), []).append((event.wall_time, point))
     return {key: [point for _, point in sorted(own, key=lambda one: one[0])] for key, own in timed.items()}
 

@@ -1,167 +1,103 @@
 """A folder that looks like the project, and that one run at a time has to itself.
 
-It holds a copy of each small file, and a link to each other one. Making it takes time for every file, so it is kept
-in the home and used again: after a run, only what that run wrote is moved out and put right.
+It holds a copy of each small file, and a link to each other one. Making it takes time for every file, so idle ones
+wait in the home. A run takes one by moving it, and afterwards only what that run changed is put right.
 """
 
-import errno
-import glob
+import functools
 import hashlib
-import itertools
 import os
 import shutil
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import stat
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from filelock import Timeout
-
 from protosweep.errors import RunError
-from protosweep.runs.sandbox.hooks.sitecustomize import is_under
+from protosweep.runs.sandbox.project import is_under
 from protosweep.runs.sandbox.snapshot import Snapshot, stored_snapshot
 from protosweep.store import Store
-from protosweep.store.locks import lock_at, no_locks
-from protosweep.store.run_folder import ABOVE
+from protosweep.store.run_folder import ABOVE, VIEW_STATE
 from protosweep.system.files import digest, file_digest, read_json, write_json
 
 FOLDER, LINK = "folder", "link"
-BYTECODE = "__pycache__"
-NO_RUN = "0"  # stands for a run's id while modules are imported
 Layout = dict[str, str | tuple[str, int, int]]
 
 
-def layout_of(snapshot: Snapshot) -> Layout:
-    """What stands at each path: a folder, a link or a copy. The folders come first, the outer ones leading."""
+@functools.lru_cache(2)
+def layout_of(snapshot: Snapshot) -> tuple[Layout, dict[str, list[str]]]:
+    """What stands at each path: a folder, a link or a copy. And the paths in each folder, the outer ones leading."""
     contents, shared = snapshot.contents, snapshot.project.shared
-    for_bytecode = {os.path.join(os.path.dirname(path), BYTECODE) for path in contents.copied if path.endswith(".py")}
-    layout: Layout = dict.fromkeys([*contents.folders, *for_bytecode], FOLDER)
+    layout: Layout = dict.fromkeys(contents.folders, FOLDER)
     layout |= dict.fromkeys([*contents.linked, *contents.passed], LINK)
-    layout.update(contents.copied)
+    layout |= dict.fromkeys(map(os.path.dirname, contents.git), FOLDER)
+    layout.update(contents.copied | contents.git)
     if shared:
         layout = {path: what for path, what in layout.items() if not is_under(path, shared)}
         layout |= {path: LINK for path in shared if layout.get(os.path.dirname(path)) == FOLDER}
-    return layout
+    inner = defaultdict(list)
+    for path in layout:
+        inner[path.rpartition("/")[0] or "/"].append(path)
+    return layout, {path: inner[path] for path in sorted(path for path in layout if layout[path] == FOLDER)}
 
 
 class PrivateFolder:
-    """`root` stands for `/`, so the project's `/a/b` is `root/a/b`. Its state says what it shows, and to which run."""
+    """`root` stands for `/`, so the project's `/a/b` is `root/a/b`."""
 
-    def __init__(self, store: Store, place: Path) -> None:
-        self.store, self.place = store, place
-        self.lock = lock_at(place / "lock")
-        self.root = str(place / "tree")
-        self.snapshot: Snapshot | None = None
-        self.layout: Layout = {}
-        self._idle_state, self._is_tidy = "", False
+    def __init__(self, snapshot: Snapshot, place: Path) -> None:
+        self.snapshot, self.root, self._state = snapshot, str(place), place / VIEW_STATE
+        self.layout, self._inner = layout_of(snapshot)
+        self.brought: list[Path] = []  # what earlier attempts wrote
 
     @classmethod
-    def taken_for(cls, snapshot: Snapshot) -> "PrivateFolder":
-        """The first of the project's that is free, or a new one. It is the caller's until `release`."""
-        for number in itertools.count():
-            folder = cls(snapshot.store, _pool(snapshot) / str(number))
-            if folder._try_lock():
+    def at(cls, place: Path, store: Store) -> "PrivateFolder | None":
+        snapshot = stored_snapshot(store, (read_json(place / VIEW_STATE) or {}).get("snapshot", ""))
+        return cls(snapshot, place) if snapshot else None
+
+    @classmethod
+    def taken(cls, snapshot: Snapshot, place: Path, keep_in: Path | None = None) -> "PrivateFolder":
+        """Moved to `place`, with the files in `keep_in`. If a run was killed there, its files are saved first."""
+        if left := cls.at(place, snapshot.store):
+            left.give_back(keep_in)
+        remove(place)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        for idle in _pool(snapshot).glob("idle-*"):
+            with suppress(FileNotFoundError):  # another run was quicker
+                idle.rename(place)
                 break
-        try:
-            folder.show(snapshot)
-        except BaseException:
-            folder.release()
-            raise
+        folder = cls(snapshot, place)
+        folder._show(cls.at(place, snapshot.store))
+        if keep_in:
+            folder._bring_back(keep_in, snapshot.project.working)
         return folder
-
-    def _try_lock(self) -> bool:
-        try:
-            self.lock.acquire(timeout=0)
-        except Timeout:
-            return False
-        except OSError as error:
-            raise error if error.errno in (errno.ENOSPC, errno.EDQUOT) else no_locks(self.store.home, error) from None
-        self._lock_file = os.stat(self.lock.lock_file)
-        return True
-
-    @property
-    def is_still_ours(self) -> bool:
-        """It is not if the home has been deleted or moved since it was taken."""
-        with suppress(FileNotFoundError):
-            return os.path.samestat(self._lock_file, os.stat(self.lock.lock_file)) and os.path.isdir(self.root)
-        return False
-
-    def release(self) -> None:
-        self.lock.release()
 
     def inside(self, path: str | Path) -> Path:
         return Path(self.root + str(path))
 
-    @property
-    def folders(self) -> Iterable[str]:
-        return itertools.takewhile(lambda path: self.layout[path] == FOLDER, self.layout)
-
-    def state(self) -> dict[str, str]:
-        return read_json(self.place / "state.json") or {}
-
-    def _set_state(self, run_id: str = "") -> None:
-        assert self.snapshot is not None
-        self._is_tidy = False
-        write_json(self.place / "state.json", {"snapshot": self.snapshot.id, "run": run_id or self._idle_state})
-        self._is_tidy = not run_id
-
-    def expect_unwatched_writes(self) -> None:
-        """Whoever takes it next then looks at every file."""
-        if self._idle_state != NO_RUN:
-            self._idle_state = NO_RUN
-            self._set_state()
-
-    def show(self, snapshot: Snapshot) -> None:
+    def _show(self, before: "PrivateFolder | None") -> None:
         """Change only what differs from the snapshot that it showed last."""
-        if not self._is_tidy:
-            self._take_up()
-        if self.snapshot and self.snapshot.id == snapshot.id:
-            self.snapshot = snapshot
-            return
-        self._is_tidy = False
-        (self.place / "state.json").unlink(missing_ok=True)  # a crash from here on leaves it to be made anew
-        if self.snapshot is None:
-            _remove(self.root)
-        old, self.snapshot, self.layout = self.layout, snapshot, _layout(snapshot)
-        for path in reversed([path for path, what in old.items() if self.layout.get(path) != what]):
-            self._clear(path)
-        self._lay_out(path for path, what in self.layout.items() if old.get(path) != what)
-        self._set_state()
-
-    def _take_up(self) -> None:
-        """Learn what it shows. If a run died in it, that run's files are saved first."""
-        state = self.state()
-        self.snapshot = stored_snapshot(self.store, state.get("snapshot", ""))
-        self.layout = _layout(self.snapshot) if self.snapshot else {}
-        run = self.store.run_folder(state["run"]) if state.get("run") else None
-        if run and run.view.exists():
-            _remove(self.root)
-            shutil.move(run.view, self.root)
-        if self.snapshot is None or not os.path.isdir(self.root):
-            self.snapshot, self.layout = None, {}
-        elif state["run"]:
-            self.tidy({"/"}, run.work if run and run.path.exists() else None)
-            self._set_state()
-
-    def _clear(self, path: str) -> None:
-        _remove(self.root + path)
-        if path.endswith(".py"):  # Python checks bytecode by size and whole seconds, so it can outlive an edit
-            source = self.inside(path)
-            for compiled in (source.parent / BYTECODE).glob(f"{glob.escape(source.stem)}.*"):
-                _remove(str(compiled))
+        self._state.unlink(missing_ok=True)  # a crash from here on leaves it to be made anew
+        if before is None:
+            remove(self.root)
+        if before is None or before.snapshot.id != self.snapshot.id:
+            old = before.layout if before else {}
+            for path in sorted((path for path, what in old.items() if self.layout.get(path) != what), reverse=True):
+                remove(self.root + path)
+            self._lay_out(path for path, what in self.layout.items() if old.get(path) != what)
+        inodes = {path: os.stat(self.root + path).st_ino for path in self._inner}
+        write_json(self._state, {"snapshot": self.snapshot.id, "inodes": inodes})
 
     def _lay_out(self, paths: Iterable[str]) -> None:
-        assert self.snapshot is not None
-        for path in paths:
+        for path in sorted(paths):
             what, target = self.layout[path], self.root + path
-            if what != FOLDER and os.path.lexists(target):
-                _remove(target)
             if what == FOLDER:
                 os.makedirs(target, exist_ok=True)
             elif isinstance(what, str):
                 os.symlink(path, target)
             else:
-                source = self.snapshot.source_of(path)
+                source = self.snapshot.store.snapshot_file(what[0])
                 content = source.read_bytes() if source.exists() else b""
                 if hashlib.sha256(content).hexdigest() != what[0]:
                     source.unlink(missing_ok=True)
@@ -170,125 +106,93 @@ class PrivateFolder:
                 os.chmod(target, what[2])
                 os.utime(target, ns=(what[1], what[1]))
 
-    def _is_as_laid_out(self, path: str) -> bool:
+    def _is_as_laid_out(self, path: str, since: int) -> bool:
+        """A file's change time moves whenever its content, mode or names do, and nobody can set it back."""
         what, target = self.layout.get(path), self.root + path
-        if os.path.islink(target):
-            return what == LINK and os.readlink(target) == path
-        if isinstance(what, tuple):
-            is_untouched = os.path.isfile(target) and os.stat(target).st_mtime_ns <= what[1]
-            return is_untouched and file_digest(Path(target)) == what[0]
-        return what == FOLDER and os.path.isdir(target)
+        with suppress(OSError):
+            status = os.lstat(target)
+            if what is None or status.st_ctime_ns < since:
+                return what is not None
+            if isinstance(what, str):
+                return os.readlink(target) == path
+            is_alike = (status.st_mode, status.st_nlink, status.st_mtime_ns) == (stat.S_IFREG | what[2], 1, what[1])
+            return is_alike and file_digest(Path(target)) == what[0]
+        return False
 
-    def tidy(self, written: set[str], keep_in: Path | None) -> None:
-        """Move what a run left at these paths to `keep_in`, and put the project's own files back."""
-        for path in sorted(written):
-            self._collect(path, keep_in)
-        folders = [path for path in written if self.layout.get(path) == FOLDER]
-        touched = [path for path in self.layout if is_under(path, folders)] if folders else []
-        for path in [*touched, *sorted(written & self.layout.keys())]:
-            if not os.path.lexists(self.root + path):
-                self._clear(path)
-                self._lay_out([path])
-
-    def _collect(self, path: str, keep_in: Path | None) -> None:
-        if not os.path.lexists(self.root + path):
-            return
-        if not self._is_as_laid_out(path):
-            if keep_in is None:
-                _remove(self.root + path)
+    def changed(self) -> list[str]:
+        """The outermost paths at which it differs from the snapshot."""
+        inodes, root = read_json(self._state)["inodes"], os.stat(self.root)
+        is_the_same_tree = inodes.get("/") == root.st_ino  # it is not in a copy of the home
+        since, found, gone = self._state.stat().st_ctime_ns if is_the_same_tree else 0, [], set()
+        for folder, paths in self._inner.items():
+            status = os.lstat(self.root + folder) if os.path.lexists(self.root + folder) else root
+            is_a_folder = stat.S_ISDIR(status.st_mode) and (folder == "/" or status is not root)
+            if (
+                os.path.dirname(folder) in gone
+                or not is_a_folder
+                or (is_the_same_tree and status.st_ino != inodes[folder])
+            ):
+                found += [] if os.path.dirname(folder) in gone else [folder]
+                gone.add(folder)
+                continue
+            if status.st_ctime_ns < since:
+                paths = [path for path in paths if self.layout[path] != LINK]
             else:
-                _merge(self.inside(path), self._kept_as(path, keep_in))
-        elif self.layout[path] == FOLDER and os.path.basename(path) != BYTECODE:
-            for name in os.listdir(self.root + path):
-                self._collect(os.path.join(path, name), keep_in)
+                os.chmod(self.root + folder, stat.S_IMODE(root.st_mode))
+                paths = list({*paths, *(os.path.join(folder, name) for name in os.listdir(self.root + folder))})
+            files = [path for path in paths if self.layout.get(path) != FOLDER and path != f"/{VIEW_STATE}"]
+            found += [path for path in files if not self._is_as_laid_out(path, since)]
+        return found
 
-    def _kept_as(self, path: str, keep_in: Path) -> Path:
-        assert self.snapshot is not None
-        steps = os.path.relpath(path, self.snapshot.project.working).split("/")
-        return keep_in.joinpath(*(ABOVE if step == ".." else step for step in steps))
+    def give_back(self, keep_in: Path | None) -> dict[str, Path]:
+        """Move what the run wrote to `keep_in`, and put the project's own files back. Returns where each path went."""
+        changed, kept = self.changed(), {}
+        for path in changed:
+            is_litter = "/.git/" in path or path.endswith("/__pycache__")
+            if keep_in and os.path.lexists(self.root + path) and not is_litter:
+                steps = os.path.relpath(path, self.snapshot.project.working).split("/")
+                kept[path] = keep_in.joinpath(*(ABOVE if step == ".." else step for step in steps))
+                kept[path].parent.mkdir(parents=True, exist_ok=True)
+                remove(kept[path])
+                _open_up(self.root + path)
+                shutil.move(self.root + path, kept[path])
+            remove(self.root + path)
+        folders = [path for path in changed if self.layout.get(path) == FOLDER]
+        lost = [path for path in self.layout if is_under(path, folders)] if folders else []
+        self._lay_out({*lost, *(path for path in changed if path in self.layout)})
+        _pool(self.snapshot).mkdir(mode=0o700, parents=True, exist_ok=True)
+        os.rename(self.root, _pool(self.snapshot) / f"idle-{uuid.uuid4().hex}")
+        return kept
 
-    def bring_back(self, kept: Path, path: str = "", copy: bool = False) -> list[str]:
-        """The reverse of `tidy`. Returns the paths that it wrote."""
-        assert self.snapshot is not None
-        path, written = path or self.snapshot.project.working, []
+    def _bring_back(self, kept: Path, path: str) -> None:
         for entry in sorted(kept.iterdir()) if kept.is_dir() else ():
             own = os.path.dirname(path) if entry.name == ABOVE else os.path.join(path, entry.name)
             if self.layout.get(own) == FOLDER and entry.is_dir() and not entry.is_symlink():
-                written += self.bring_back(entry, own, copy)
-                continue
-            _remove(self.root + own)
-            if not copy:
-                shutil.move(entry, self.root + own)
-            elif entry.is_dir() and not entry.is_symlink():
-                shutil.copytree(entry, self.root + own, symlinks=True)
+                self._bring_back(entry, own)
             else:
-                shutil.copy2(entry, self.root + own, follow_symlinks=False)
-            written.append(own)
-        return written
-
-    @contextmanager
-    def lent_to(self, run_id: str, keep_in: Path, moved: bool) -> Iterator[set[str]]:
-        """The caller adds each path that is written to the set, and afterwards those files go to `keep_in`.
-
-        If the folder is `moved` into the run's own, every attempt finds it at the same path.
-        """
-        if run_id != NO_RUN:
-            self._recover(run_id)
-        self._set_state(run_id)
-        home = self.root
-        if moved:
-            view = str(self.store.run_folder(run_id).view)
-            _remove(view)
-            self.root = shutil.move(home, view)
-        written: set[str] = set()
-        try:
-            yield written
-        finally:
-            self.tidy(written, keep_in)
-            if moved:
-                self.root = shutil.move(self.root, home)
-            self._set_state()
-
-    def _recover(self, run_id: str) -> None:
-        """An attempt that was killed has left its files in the folder that it had."""
-        for place in self.place.parent.iterdir():
-            other = PrivateFolder(self.store, place)
-            while place != self.place and other.state().get("run") == run_id:
-                if other._try_lock():
-                    try:
-                        other._take_up()
-                        if other.snapshot is None:
-                            (place / "state.json").unlink(missing_ok=True)
-                    finally:
-                        other.release()
-                else:
-                    time.sleep(0.1)  # whoever has taken it is saving them now
-
-
-_layouts: dict[str, Layout] = {}
-
-
-def _layout(snapshot: Snapshot) -> Layout:
-    if snapshot.id not in _layouts:
-        if len(_layouts) > 1:
-            del _layouts[next(iter(_layouts))]
-        _layouts[snapshot.id] = layout_of(snapshot)
-    return _layouts[snapshot.id]
+                remove(self.root + own)
+                shutil.move(entry, self.root + own)
+                self.brought.append(self.inside(own))
 
 
 def _pool(snapshot: Snapshot) -> Path:
     return snapshot.store.private_folders / digest(snapshot.project.folder)
 
 
-def _remove(path: str) -> None:
+def _open_up(path: str | Path) -> None:
+    """A folder that is read-only can be neither moved nor emptied."""
     if os.path.isdir(path) and not os.path.islink(path):
+        if os.stat(path).st_mode & stat.S_IRWXU != stat.S_IRWXU:
+            os.chmod(path, os.stat(path).st_mode | stat.S_IRWXU)
+        for entry in list(os.scandir(path)):
+            if entry.is_dir(follow_symlinks=False):
+                _open_up(entry.path)
+
+
+def remove(path: str | Path) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        _open_up(path)
         shutil.rmtree(path)
     else:
         with suppress(FileNotFoundError, NotADirectoryError):
             os.unlink(path)
-
-
-def _merge(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    _remove(str(target))
-    shutil.move(source, target)

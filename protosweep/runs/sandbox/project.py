@@ -1,15 +1,17 @@
 """Which files make up a user's project, and which of them are small enough to copy."""
 
+import itertools
 import os
+import re
 import stat
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from protosweep.errors import InputError
-from protosweep.runs.sandbox.hooks.sitecustomize import is_under
 from protosweep.spec.sections import OwnCode
 from protosweep.store.home import JOB_COPY, names_of_a_home
 from protosweep.system.files import digest
@@ -24,22 +26,33 @@ MAX_KIND_FILES, MAX_KIND_BYTES = 1000, 16 * 2**20
 BULK_FILES = 100_000
 MAX_FILES = 3_000_000
 PARENTS = 2
+MAX_NEIGHBOUR_FILES = 1000
+WORD_IN_A_PATH = re.compile(r"""["'/]([\w.-]+)(?=["'/\s,]|$)""")
 
-LITTER = {"__pycache__", ".DS_Store", "Thumbs.db", ".ipynb_checkpoints"}
+LITTER = {"__pycache__", ".DS_Store", "Thumbs.db", ".ipynb_checkpoints", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 TOOL_FOLDERS = {".git", ".hg", ".svn", ".dvc", "node_modules"}
-TOOL_MARKERS = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}  # a folder with one of these is an environment or a cache
+TOOL_MARKERS = {"pyvenv.cfg", "conda-meta"}  # a folder with one of these is an environment
 SYSTEM_FOLDERS = {
     f"/{name}" for name in ("bin", "dev", "etc", "lib", "proc", "run", "sbin", "sys", "tmp", "usr", "var")
 }
 PROTOSWEEP = str(Path(__file__).parents[2])
 
 
+def is_under(path: str, folders: Iterable[str]) -> bool:
+    return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
+
+
 def suffix_of(path: str) -> str:
     return os.path.splitext(path)[1].lower()
 
 
+def is_data(path: str) -> bool:
+    suffix = suffix_of(path)
+    return suffix not in SOURCE_SUFFIXES and suffix not in SETTINGS_SUFFIXES
+
+
 def stamp_of(status: os.stat_result) -> str:
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
 
 
 def is_everyones(folder: Path) -> bool:
@@ -78,10 +91,14 @@ class Project:
         found = {str(root_of(place)) for place in places}
         roots = sorted(root for root in found if not is_under(root, found - {root}))
 
+        near = [str(parent) for root in roots for parent in Path(root).parents[:PARENTS]]
+
         def inside(text: str, key: str) -> str:
             path = os.path.abspath(working / Path(text).expanduser())
-            if not is_under(path, roots) or is_under(str(folder), [path]):
-                raise InputError(f"'{text}', under {key}, is not inside {working}")
+            if is_under(str(folder), [path]):
+                raise InputError(f"'{text}', under {key}, holds the project itself")
+            if key == "outputs" and not is_under(path, near):
+                raise InputError(f"'{text}', under {key}, is neither inside {working} nor beside it")
             return path
 
         hidden = [inside(text, "outputs") for text in code.hidden]
@@ -92,11 +109,12 @@ class Project:
 class Listing:
     """One look at every file of a project. Links are followed, but not in a circle.
 
-    What is `passed` over is linked whole and never looked into: environments, caches, and what lies beside the
+    What is `passed` over is linked whole and never looked into: environments, and most of what lies beside the
     project. A `bulk` folder has too many files to list, so it has one state in `stamps`, and its inner folders.
+    `targets` are the real folders that links lead to. `given` is the text of the spec.
     """
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, given: str = "") -> None:
         self.project = project
         self.files: list[tuple[str, os.stat_result]] = []
         self.folders: list[str] = []
@@ -104,10 +122,13 @@ class Listing:
         self.links: set[str] = set()
         self.bulk: dict[str, list[str]] = {}
         self.stamps: dict[str, str] = {}
+        self.targets: set[str] = set()
+        self.beside: list[str] = []
         self._count = 0
         for root in project.roots:
             self._walk(root, [os.path.realpath(root)])
-        self._look_around()
+        if project.roots:
+            self._look_around(given)
 
     def _walk(self, folder: str, real_parents: list[str]) -> None:
         try:
@@ -134,6 +155,7 @@ class Listing:
 
     def _add(self, entry: os.DirEntry[str], real_parents: list[str]) -> None:
         path = entry.path
+        self._note_target(entry)
         try:
             status = entry.stat()
         except OSError:  # a broken link, or a file that has just gone
@@ -161,6 +183,12 @@ class Listing:
             else:
                 self._walk(path, [*real_parents, real])
 
+    def _note_target(self, entry: os.DirEntry[str]) -> None:
+        if entry.is_symlink() and (os.path.isdir(entry) or os.path.isfile(entry)):
+            real = Path(os.path.realpath(entry.path))
+            if not is_everyones(real) and str(real) not in SYSTEM_FOLDERS:
+                self.targets.add(str(real if real.is_dir() or is_everyones(real.parent) else real.parent))
+
     def _as_bulk(self, folder: str, first_file: int, first_folder: int) -> None:
         inner = [(path[len(folder) :], status.st_size, status.st_mtime_ns) for path, status in self.files[first_file:]]
         holds_more = any(is_under(path, [folder]) for path in [self.project.folder, *self.project.hidden, *self.bulk])
@@ -170,8 +198,8 @@ class Listing:
         self.passed = [path for path in self.passed if not is_under(path, [folder])]
         del self.files[first_file:], self.folders[first_folder:]
 
-    def _look_around(self) -> None:
-        """So that `../data` leads where it did."""
+    def _look_around(self, given: str) -> None:
+        """So that `../data` leads where it did. A small neighbour that the code names is sealed like the project."""
         project = self.project
         starts = [Path(root) for root in project.roots]
         near = {str(parent) for start in starts for parent in start.parents[:PARENTS]}
@@ -180,10 +208,22 @@ class Listing:
             near.add(project.working)
         above = {str(parent) for start in starts for parent in start.parents} | near
         self.folders += above
+        text = "\n".join([given, *(_code_in(path, status) for path, status in self.files)])
+        for folder in sorted(near - {"/"}, reverse=True):
+            text = text.replace(f"{folder}/", " ")  # an absolute path does not lead through the private folder
+        words = set(WORD_IN_A_PATH.findall(text))
         for folder in sorted(near):
             with suppress(OSError):  # a parent may be closed to listing
-                beside = {os.path.join(folder, name) for name in os.listdir(folder) if name not in LITTER}
-                self.passed += sorted(beside - above - set(project.roots))
+                for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+                    if entry.name in LITTER or entry.path in above or entry.path in project.roots:
+                        continue
+                    is_named = entry.name in words and not entry.name.startswith(".") and _is_small(entry.path)
+                    if is_named or any(is_under(path, [entry.path]) for path in project.hidden):
+                        self.beside.append(entry.path)
+                        self._add(entry, [os.path.realpath(folder)])
+                    else:
+                        self._note_target(entry)
+                        self.passed.append(entry.path)
 
     def to_copy(self) -> list[tuple[str, os.stat_result]]:
         """Code first, and then the kinds of file of which there is little. The rest is data, and is linked."""
@@ -193,11 +233,10 @@ class Listing:
         for path, status in self.files:
             if status.st_size > MAX_COPIED_FILE_BYTES or (project.shared and is_under(path, project.shared)):
                 continue
-            suffix = suffix_of(path)
-            if suffix in SOURCE_SUFFIXES or suffix in SETTINGS_SUFFIXES:
-                code.append((path, status))
+            if is_data(path):
+                kinds[self._top_folder(path), suffix_of(path)].append((path, status))
             else:
-                kinds[self._top_folder(path), suffix].append((path, status))
+                code.append((path, status))
         few = [files for files in kinds.values() if len(files) <= MAX_KIND_FILES and _size(files) <= MAX_KIND_BYTES]
         chosen, room = code, MAX_COPIED_BYTES
         for files in sorted(few, key=_size):
@@ -208,9 +247,27 @@ class Listing:
 
     def _top_folder(self, path: str) -> str:
         """The first folder on the way from the code's own, or from a root, to this file."""
-        start = next(one for one in (self.project.folder, *self.project.roots) if is_under(path, [one]))
+        start = next(one for one in (self.project.folder, *self.project.roots, *self.beside) if is_under(path, [one]))
         end = path.find("/", len(start) + 1)
         return path[:end] if end > 0 else start
+
+
+def _code_in(path: str, status: os.stat_result) -> str:
+    if is_data(path) or status.st_size > MAX_COPIED_FILE_BYTES or not os.access(path, os.R_OK):
+        return ""
+    return Path(path).read_text(errors="replace")
+
+
+def _is_small(path: str) -> bool:
+    sizes = (1 + len(files) for _, _, files in os.walk(path, followlinks=True))
+    return path not in SYSTEM_FOLDERS and all(count <= MAX_NEIGHBOUR_FILES for count in itertools.accumulate(sizes))
+
+
+def bulk_stamp(folder: str) -> str | None:
+    """What a snapshot that was taken now would have for it."""
+    listing = Listing(Project("/", "/", []))
+    listing._walk(folder, [os.path.realpath(folder)])
+    return listing.stamps.get(folder)
 
 
 def _size(files: list[tuple[str, os.stat_result]]) -> int:

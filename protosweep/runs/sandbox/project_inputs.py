@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable
 
-from protosweep.runs.sandbox.private_folder import PrivateFolder
+from protosweep.runs.job import Job
 from protosweep.runs.sandbox.snapshot import Snapshot
 from protosweep.trainables.core import Inputs, Workspace
 from protosweep.trainables.core.settings import Content, Settings
@@ -18,12 +18,17 @@ def content_paths(settings: Settings) -> dict[str, str]:
     return {key: path for key, path in paths.items() if os.path.isabs(path)}
 
 
-def in_private_folder(settings: Settings, folder: PrivateFolder) -> Settings:
+def covered_paths(settings: Settings, job: Job) -> list[str]:
+    """Those whose content is in the run's key."""
+    depends = [os.path.expanduser(text) for text in job.own_code.get("depends", [])]
+    named = [os.path.abspath(os.path.join(folder, text)) for text in depends for folder in job.folders]
+    return [*content_paths(settings).values(), *named]
+
+
+def in_private_folder(settings: Settings, snapshot: Snapshot, root: str) -> Settings:
     """So that a run reads such a path as the snapshot has it, and what it writes there stays its own."""
-    assert folder.snapshot is not None
     paths = {key: path for key, path in content_paths(settings).items() if settings.active()[key] == path}
-    moved = {key: str(folder.inside(path)) for key, path in paths.items() if folder.snapshot.covers(path)}
-    return settings.model_copy(update=moved)
+    return settings.model_copy(update={key: root + path for key, path in paths.items() if snapshot.covers(path)})
 
 
 class ProjectInputs(Inputs):

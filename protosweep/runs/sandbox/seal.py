@@ -1,118 +1,209 @@
-"""One stay in a private folder: what is read there is noted, and what is written there is taken away afterwards."""
+"""One stay in a private folder: what is read is noted, what is written is kept, and the user's files are walled off."""
 
+import json
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from getpass import getuser
 from pathlib import Path
 from typing import Any
 
 from protosweep.errors import RunError, listing
-from protosweep.runs.attempt import Attempt
-from protosweep.runs.sandbox.hooks.sitecustomize import is_under
-from protosweep.runs.sandbox.private_folder import PrivateFolder
-from protosweep.runs.sandbox.protection import Protection, refusal_to_write
-from protosweep.runs.sandbox.reads import Seen, files_read, fingerprint, names_of
+from protosweep.runs.sandbox import outside
+from protosweep.runs.sandbox.hooks import sitecustomize
+from protosweep.runs.sandbox.hooks.observer import FILES
+from protosweep.runs.sandbox.hooks.write_guard import Walls
+from protosweep.runs.sandbox.journal import add_notes, notes_in
+from protosweep.runs.sandbox.private_folder import PrivateFolder, remove
+from protosweep.runs.sandbox.project import (
+    SETTINGS_SUFFIXES,
+    SYSTEM_FOLDERS,
+    is_data,
+    is_everyones,
+    is_under,
+    suffix_of,
+)
+from protosweep.runs.sandbox.reads import files_read, matching
 from protosweep.runs.sandbox.snapshot import Snapshot
-from protosweep.runs.sandbox.watch import Watch, add_to_journal, as_source, notes_in, seen_in
+from protosweep.runs.sandbox.walls import rules_for, tools_folders
+from protosweep.runs.sandbox.watch import Watch
+from protosweep.store import RunFolder
+from protosweep.system.environment import outer_environment, search_path, variable_digests
+
+HOOKS = os.path.dirname(sitecustomize.__file__)
+# A shell script often sets PYTHONPATH, which would lose the hooks. These programs are found first, and add them again.
+PYTHONS = ("python", "python3", "torchrun", "accelerate", "deepspeed")
+STAND_IN = """#!/bin/sh
+rest=":$PATH:"; rest="${rest%%:${0%/*}:*}:${rest#*:${0%/*}:}"; rest="${rest#:}"
+export PATH="${rest%:}" PYTHONPATH="$PROTOSWEEP_HOOKS${PYTHONPATH:+:$PYTHONPATH}"
+exec "${0##*/}" "$@"
+"""
+DENIED = re.compile(r"permission denied|insufficient permission|cannot be opened", re.IGNORECASE)
+REMEDY = (
+    "A run keeps what it writes at a new relative path. If it makes this anew at one, list it under 'outputs'. "
+    "If all runs may change it, list it under 'shared'"
+)
 
 
 class Seal:
-    """After `applied`, `seen` holds what was read, with what the `journal` says of earlier attempts."""
+    """`drivers` are the digests of the driver's environment variables. One that differs on this node is no input."""
 
-    def __init__(self, folder: PrivateFolder, snapshot: Snapshot, journal: Path) -> None:
-        self.folder, self.snapshot, self.journal = folder, snapshot, journal
-        self.seen = Seen()
-        self.rewritten: set[str] = set()  # the project's files that were read, and then written
-
-    def count_as_read(self, seen: Seen) -> None:
-        self.seen.add(seen)
-        add_to_journal(self.journal, seen, self.snapshot)
-
-    def guard_options(self) -> dict[str, Any]:
-        """For `hooks.sitecustomize.Guard`."""
-        project = self.snapshot.project
-        passed = [path for path in self.snapshot.contents.passed if is_under(path, project.roots)]
-        places = {"root": self.folder.root, "roots": project.roots, "passed": passed, "shared": project.shared}
-        return places | {"notes": str(self.journal)}
-
-    def noted(self, kind: str) -> list[str]:
-        """By the audit hook, in this stay."""
-        return [rest for own, rest in list(notes_in(self.journal))[self._earlier_notes :] if own == kind]
+    def __init__(self, snapshot: Snapshot, run: RunFolder, drivers: Mapping[str, str] | None = None) -> None:
+        self.snapshot, self.run, self.drivers = snapshot, run, drivers
+        self.kept: dict[str, Path] = {}  # afterwards, where each path is that the run wrote
+        self._denied: list[str] = []
 
     @contextmanager
-    def applied(
-        self, run_id: str, keep_in: Path, moved: bool = False, start_with: Path | None = None
-    ) -> Iterator[None]:
-        """The folder starts with a copy of `start_with`, and with what is in `keep_in`, where it all goes again.
-
-        A script's folder is `moved`. It is another process, so its writing is not refused by an error in this one.
-        """
-        folder, snapshot = self.folder, self.snapshot
-        self._earlier_notes = sum(1 for _ in notes_in(self.journal))
-        self.seen.add(seen_in(self.journal, snapshot))
-        with folder.lent_to(run_id, keep_in, moved) as written:
-            if start_with:
-                written.update(folder.bring_back(start_with, copy=True))
-            written.update(folder.bring_back(keep_in))
-            watch = Watch(folder, snapshot, self.journal, written)
-            self.protection = Protection(folder, snapshot, raises=not moved)
-            try:
-                with self.protection, watch:
-                    yield
-            except Exception:
-                self._refuse_writing()  # the run's own error is only a symptom
-                raise
-            finally:
-                self._gather(watch)
+    def applied(self, hook_options: Mapping[str, Any] = {}, named: Iterable[str] = ()) -> Iterator[None]:
+        """`named` is the text of the run's command and settings."""
+        run, snapshot = self.run, self.snapshot
+        try:
+            with ExitStack() as exits:
+                self.folder = PrivateFolder.taken(snapshot, run.view, run.work)
+                exits.callback(lambda: self.kept.update(self.folder.give_back(run.work)))
+                self.scratch = Path(tempfile.mkdtemp(prefix="ps-run-"))
+                exits.callback(remove, self.scratch)
+                self._earlier = run.journal.stat().st_size if run.journal.exists() else 0
+                add_notes(run.journal, "start", [str(time.time())])
+                self._prepare(hook_options)
+                own = [path for top in (run.out, *self.folder.brought) for path in (top, *top.rglob("*"))]
+                carried = [path for path in own if path.is_file() and not path.is_symlink()]
+                self.watch = exits.enter_context(Watch(self.folder.root, snapshot, run.journal, carried))
+                yield
+        except RunError as error:
+            self._refuse_writing(str(error))  # the run's own error is only a symptom
+            raise
         self._refuse_writing()
-        self._refuse_changes(watch)
+        self._note_the_rest(named)
+        self._refuse_changes()
 
-    def _gather(self, watch: Watch) -> None:
-        read_before = set(self.seen.files)
-        self.seen.add(watch.seen)
-        self.seen.add(seen_in(self.journal, self.snapshot))
-        self.by_absolute_path = {as_source(path) for path in self.noted("read") if os.path.isabs(path)}
-        self._unused = set(filter(self.protection.is_unused, self.protection.guarded))
-        self.seen.files -= self._unused - read_before
-        self.seen.files |= {path for path in watch.read_after_writing if self._was_added_to(path)}
-        self.rewritten = watch.seen.files & watch.written
+    def _prepare(self, hook_options: Mapping[str, Any]) -> None:
+        snapshot, scratch, home = self.snapshot, self.scratch, self.snapshot.store.home
+        # Compiled kernels would otherwise go to the run's own temporary folder, and be lost.
+        variables = {"TORCHINDUCTOR_CACHE_DIR": f"{tempfile.gettempdir()}/torchinductor_{getuser()}"}
+        variables |= outer_environment()
+        caches = tools_folders(snapshot, variables)
+        self.rules = rules_for(snapshot, caches) | {os.path.realpath(path): True for path in (self.run.path, scratch)}
+        digests, starts = variable_digests(), list(map(float, notes_in(self.run.journal)["start"]))
+        drivers = digests if self.drivers is None else self.drivers
+        self._digests = {
+            name: digests[name] if digests.get(name) == drivers.get(name) else "" for name in {*digests, *drivers}
+        }
+        self._ignored = [*SYSTEM_FOLDERS - {"/tmp", "/var"}, str(scratch), *map(str, snapshot.store.own_folders())]
+        options = {
+            "root": self.folder.root,
+            "folder": snapshot.project.folder,
+            "journal": str(self.run.journal),
+            "sealed": snapshot.sealed,
+            "passed": snapshot.passed_inside,
+            "ignored": self._ignored,
+            "caches": caches,
+            "walls": self.rules,
+            "variables": self._digests,
+            "first_start": starts[0],
+            "start": starts[-1],
+            "bytecode": str(home / "cache/bytecode"),
+        }
+        (scratch / "seal.json").write_text(json.dumps(options | dict(hook_options)))
+        for name in ("bin", "tmp"):
+            (scratch / name).mkdir()
+        for name in filter(lambda name: shutil.which(name, path=search_path()), PYTHONS):
+            (scratch / "bin" / name).write_text(STAND_IN)
+            (scratch / "bin" / name).chmod(0o755)
+        modules = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
+        self.variables = variables | {
+            "PATH": os.pathsep.join(
+                [str(scratch / "bin"), *map(self.in_private_folder, search_path().split(os.pathsep))]
+            ),
+            "PYTHONPATH": os.pathsep.join([HOOKS, *map(self.in_private_folder, modules)]),
+            "PWD": str(self.folder.inside(snapshot.project.working)),
+            "TMPDIR": str(scratch / "tmp"),
+            "PROTOSWEEP_HOOKS": HOOKS,
+            "PROTOSWEEP_SCRATCH": str(scratch),
+            sitecustomize.VARIABLE: str(scratch / "seal.json"),
+        }
 
-    def _was_added_to(self, path: str) -> bool:
-        own = self.folder.inside(path)
-        if path not in self.snapshot.contents.copied or not own.is_file():
-            return False
-        before = self.snapshot.source_of(path).read_bytes()
-        with own.open("rb") as file:
-            return file.read(len(before)) == before
+    def in_private_folder(self, path: str) -> str:
+        own = os.path.normpath(path)
+        return self.folder.root + own if self.snapshot.covers(own) else path
 
-    def _refuse_writing(self) -> None:
-        self.protection.check()
-        if written := self.noted("write"):
-            raise refusal_to_write(self.snapshot.relative(written[0])) from None
+    @property
+    def went_on(self) -> bool:
+        return self.watch.went_on
 
-    def _refuse_changes(self, watch: Watch) -> None:
-        """The run may have had another content than the snapshot says, or may have changed the user's own file."""
-        snapshot, shared = self.snapshot, self.snapshot.project.shared
-        live = files_read(self.seen, snapshot) & snapshot.contents.linked.keys()
-        live |= {path for path in self.by_absolute_path if snapshot.has_file(path)}
-        changed = {path for path in live if not snapshot.is_unchanged(path)} | watch.changed_bulk
-        changed |= {path for path in self.seen.outside if os.stat(path).st_ctime > snapshot.taken_at}
-        changed -= self._unused - self.seen.files  # where reads could not be seen, it may be another job's log
-        self.seen.files -= {path for path in changed if is_under(path, shared)}
-        if names := sorted(snapshot.relative(path) for path in changed if not is_under(path, shared)):
+    def noted(self, kind: str) -> list[str]:
+        """In this stay."""
+        return notes_in(self.run.journal, self._earlier)[kind]
+
+    def printed(self, line: str) -> None:
+        """The kernel tells only the program of a refusal, so one outside Python is known by what that prints."""
+        if DENIED.search(line):
+            quoted = re.findall(r"""['"‘]([^'"‘’]+)['"’]""", line)
+            words = [word for word in [*quoted, *re.findall(r"[^\s:]+", line)[1:]] if re.search(r"[./]\w", word)]
+            paths = [os.path.realpath(os.path.join(self.variables["PWD"], word)) for word in words + quoted]
+            walls = Walls(self.rules)
+            self._denied += [f"write {path}" for path in paths if not walls.allows(path, not os.path.exists(path))][-1:]
+
+    def _refuse_writing(self, error: str = "") -> None:
+        soft = self.noted("denied")[-1:] if "a run may not change this" in error or DENIED.search(error) else []
+        if refused := self.noted("refused") or soft or self._denied:
+            how, _, path = refused[0].partition(" ")
+            name = self.snapshot.relative(path) if self.snapshot.is_sealed(path) else path
+            if how == "update":
+                raise RunError(
+                    f"the run opens {name} for update, and may only read it: open it with mode 'r'. {REMEDY}"
+                )
+            raise RunError(f"the run writes to {name}, which is your own and not the run's. {REMEDY}") from None
+
+    def _note_the_rest(self, named: Iterable[str]) -> None:
+        """What no watch and no hook has seen, as a program in C or a shell may read it."""
+        snapshot, journal = self.snapshot, self.run.journal
+        notes = notes_in(journal)
+        through_another_name = {
+            path for path in self.kept if snapshot.has_file(path) and self.kept[path].lstat().st_nlink > 1
+        }
+        read = map(snapshot.relative, self.watch.read_after_writing | through_another_name)
+        add_notes(journal, "input", set(read).difference(notes["wrote"]))
+        sources = [
+            path for path in files_read(notes, snapshot) if not is_data(path) and path in snapshot.contents.copied
+        ]
+        texts = [(suffix_of(path), snapshot.source_of(path).read_text(errors="replace")) for path in sources]
+        for suffix, text in [*((".yaml", text) for text in named), *texts]:
+            if suffix != ".py":
+                found = outside.VARIABLE_IN_TEXT.findall(text)
+                add_notes(journal, "variable", [f"{name}={self._digests.get(name, outside.ABSENT)}" for name in found])
+            for word in set(outside.PATH_IN_TEXT.findall(text)):
+                self._note_named(os.path.expanduser(word), with_folders=suffix in (*SETTINGS_SUFFIXES, ".sh"))
+
+    def _note_named(self, word: str, with_folders: bool) -> None:
+        snapshot, path = self.snapshot, self.snapshot.absolute(word)
+        if snapshot.has_file(path) and os.path.isabs(word):
+            add_notes(self.run.journal, "read", [snapshot.relative(path)])
+        elif is_under(path, [*self._ignored, *snapshot.project.roots]) or snapshot.is_sealed(path):
+            return
+        elif os.path.isfile(path):
+            add_notes(self.run.journal, "named", [word])
+        elif with_folders and os.path.isdir(path) and not is_everyones(Path(path)):
+            is_above = any(is_under(str(own), [path]) for own in (snapshot.project.folder, snapshot.store.home))
+            add_notes(self.run.journal, "named", [] if is_above else [outside.FOLDER + word.rstrip("/")])
+
+    def _refuse_changes(self) -> None:
+        """The run may have had another content than the snapshot says."""
+        snapshot, notes = self.snapshot, notes_in(self.run.journal)
+        linked = snapshot.contents.linked
+
+        def paths_in(names: list[str]) -> set[str]:
+            of_a_kind = [matching(name.removeprefix(FILES), snapshot) for name in names if name.startswith(FILES)]
+            return {*filter(snapshot.has_file, map(snapshot.absolute, names))}.union(*of_a_kind)
+
+        live = (files_read(notes, snapshot) | paths_in(notes["input"])) & linked.keys() | paths_in(notes["live"])
+        changed = {path for path in live - {snapshot.project.spec} if not snapshot.is_unchanged(path)}
+        add_notes(self.run.journal, "covered", [path for path in changed if is_under(path, snapshot.project.shared)])
+        if names := sorted(snapshot.relative(path) for path in changed if not is_under(path, snapshot.project.shared)):
             raise RunError(
-                f"{listing(names)} changed after the sweep had started, and the run uses the project's own file and "
-                "not a copy. If runs write there, list it under 'outputs' or 'shared'"
-            )
-
-    def record_in(self, attempt: Attempt, covered: Iterable[str]) -> None:
-        """`covered` are the paths whose content is in the run's key."""
-        snapshot, record = self.snapshot, attempt.record
-        now = {name: fingerprint(name, snapshot) for name in names_of(self.seen, snapshot, covered)}
-        record.reads = now | (record.reads or {})  # a run that is tested later has read some of them before
-        if self.rewritten:
-            names = listing(sorted(map(snapshot.relative, self.rewritten)), 3)
-            record.marks.append(
-                f"the runs read the project's own {names} and then wrote over their copy: if they went on from an "
-                "old checkpoint, list it under 'outputs'"
+                f"{listing(names)} changed after the sweep had started, and the run reads your own file and no copy"
             )

@@ -2,15 +2,14 @@
 
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 from protosweep.errors import InputError, RunError, listing, unknown
 from protosweep.runs.attempt import Attempt, conclude
-from protosweep.runs.job import Isolation
 from protosweep.runs.method import Method
 from protosweep.runs.readers.readings import Readings
+from protosweep.runs.sandbox.project import SOURCE_SUFFIXES, suffix_of
 from protosweep.runs.sandbox.project_inputs import ProjectInputs
 from protosweep.runs.script.command_line import keys_of_options
 from protosweep.runs.script.script import Script, files_of_run, with_run_values
@@ -20,7 +19,6 @@ from protosweep.spec import Spec
 from protosweep.spec.metric_names import split_of
 from protosweep.spec.nesting import ABSENT, leaves
 from protosweep.store import Record, RunFolder, Store
-from protosweep.system.environment import versions
 from protosweep.system.files import digest
 from protosweep.trainables.core import Inputs, Settings, Workspace
 
@@ -33,19 +31,10 @@ class CommandMethod(Method):
     def run(self, attempt: Attempt, settings: Settings) -> Iterator[None]:
         script, record = self.code, attempt.record
         run = ScriptRun(script, attempt, settings)
-        values_read = 0
-        with closing(run.proceed()) as progress:
-            for _ in progress:
-                if run.readings.values_read > values_read:
-                    values_read = run.readings.values_read
-                    record.history, record.steps = run.readings.curve()
-                attempt.save_now_and_then()
-                attempt.before_next_epoch()
-                yield
-        if not script.is_given_its_seed(settings.active(), run.sources):
+        yield from run.run()
+        sources = [script.snapshot.source_of(path) for path in run.sources if suffix_of(path) in SOURCE_SUFFIXES]
+        if not script.is_given_its_seed(settings.active(), sources):
             record.marks.append(NO_SEED)
-        machine = {"system": versions()["system"], "device": "not known", "threads": str(attempt.workspace.threads)}
-        record.environment = run.versions | script.snapshot.versions | machine
         try:
             _conclude(record, run.readings, attempt.folder)
         except RunError as error:
@@ -60,7 +49,7 @@ class CommandMethod(Method):
         if stored := store.record(again.id):
             return stored if stored.state == "done" else None
         try:
-            _conclude(again, Readings.of_stored_run(self.code.sources, folder, record.log_start), folder)
+            _conclude(again, Readings.of_stored_run(self.code.sources, folder, record.starts), folder)
         except RunError:
             return None
         again.move_to("done")
@@ -87,9 +76,6 @@ class CommandMethod(Method):
 
     def inputs(self, settings: Settings, workspace: Workspace) -> Inputs:
         return ScriptInputs(settings, workspace, self.code, self.code.snapshot)
-
-    def isolation(self, spec: Spec) -> Isolation:
-        return "never"  # the script is a process of its own already
 
     def search_metric(self, spec: Spec) -> str:
         asked = spec.search.first_metric
@@ -138,7 +124,7 @@ class CommandMethod(Method):
 
 def _conclude(record: Record, readings: Readings, folder: RunFolder) -> None:
     find = functools.partial(files_of_run, folder, record.params, record.seed)
-    readings.read_files(folder, find, was_resumed=record.attempts > 1)
+    readings.read_files(folder, find)
     if missing := readings.missing():
         raise RunError(missing)
     record.history, record.steps = readings.curve()
@@ -161,13 +147,6 @@ class ScriptInputs(ProjectInputs):
 
     def notes(self) -> list[str]:
         script, params = self.code, self.settings.active()
-        found, covered = [], [params.get(key) for key in self.sources()]
-        for text, path in script.named_outside(script.run_arguments(params, {})[1:]):
-            is_known = text in covered or text.rstrip("/") in script.depends or self.snapshot.covers(path)
-            if path.is_dir() and not is_known:
-                found.append(
-                    f"{text} is outside the project, so a change in it makes no run new: list it under 'depends'"
-                )
         if not script.is_given_its_seed(params, [self.snapshot.source_of(path) for path in script.entry_points]):
-            found.append(f"{NO_SEED}, unless it reads PROTOSWEEP_SEED")
-        return found
+            return [f"{NO_SEED}, unless it reads PROTOSWEEP_SEED"]
+        return []

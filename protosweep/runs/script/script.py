@@ -4,13 +4,12 @@ import os
 import re
 import shutil
 import stat
-import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from protosweep.errors import InputError, listing, unknown
-from protosweep.runs.sandbox.hooks.sitecustomize import is_under
+from protosweep.runs.sandbox.project import is_under
 from protosweep.runs.sandbox.snapshot import Snapshot
 from protosweep.runs.script.command_line import PLACEHOLDER, filled, keys_that_null_drops, placeholders, split_command
 from protosweep.runs.script.config_copy import config_with
@@ -18,15 +17,11 @@ from protosweep.spec.nesting import ABSENT, leaves, value_at
 from protosweep.spec.sections import OwnCode
 from protosweep.spec.yaml_reader import MAX_BYTES, parse_yaml
 from protosweep.store import RunFolder
+from protosweep.system.environment import search_path
 from protosweep.system.files import read_user_text
 
 GIVEN_BY_THE_RUN = ("seed", "config", "out")
 SOURCE_SUFFIXES = (".py", ".sh", ".bash")
-
-
-def search_path() -> str:
-    """Programs are found as in the user's shell, and else beside the Python that runs protosweep."""
-    return os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
 
 
 def entry_points(arguments: list[str], folder: Path, is_file: Callable[[str], bool] = os.path.isfile) -> list[Path]:

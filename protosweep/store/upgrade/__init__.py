@@ -7,9 +7,9 @@ written in today's format once, by the next driver.
 |---|---|---|
 | 1 | c4f96b5, 5e6aac7 | the second stored more under the same number |
 | 2 | 746af4b | snapshots, and a search that buys its seeds |
-| 3 | | named states, each configuration's proposer, and the search's estimates |
+| 3 | | named states, each configuration's proposer, the search's estimates, and inputs outside the project |
 """
 
 from protosweep.store.upgrade.bundles import bundle
-from protosweep.store.upgrade.runs import history_in_checkpoint, record
+from protosweep.store.upgrade.runs import free_private_folders, history_in_checkpoint, is_same_stamp, record
 from protosweep.store.upgrade.sweeps import EARLIER_SETTINGS, FORMAT, ignored_its_precision, sweep

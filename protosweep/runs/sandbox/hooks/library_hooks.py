@@ -1,7 +1,7 @@
 """What `sitecustomize.py` adds to the libraries that a script imports. It, too, must run in any Python.
 
 W&B's calls are noted, as its own files have no public reader. For `init`, so are the options that a script declares.
-Accelerate's launcher is given the run's own port and cards.
+Accelerate's launcher is given the run's own port and cards, and only the first rank of a distributed run is read.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ BRIEF_EPOCHS = 2
 OUTPUT_KEYS = ("output_dir", "out_dir", "outdir", "save_dir", "log_dir", "logdir", "work_dir")
 CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".keras", ".h5", ".pkl", ".tar")
 OUTPUT = "run-output"
+RANK = "PROTOSWEEP_RANK"  # set in every rank but the first
 
 
 class AfterImport:
@@ -47,8 +48,15 @@ class AfterImport:
         return spec
 
 
+def when_imported(name: str, change: Callable[[Any], None]) -> None:
+    if name in sys.modules:
+        change(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, AfterImport(name, change))
+
+
 def _append(path: str, row: dict) -> None:
-    with open(path, "a") as file:
+    with open(os.devnull if RANK in os.environ else path, "a") as file:
         file.write(json.dumps(row, default=str) + "\n")
 
 
@@ -100,8 +108,8 @@ class WandbBridge:
         def log(data: Any, step: int | None = None, commit: bool | None = None, **options: Any) -> None:
             real_log(data, step, commit, **options)
             row = dict(_numbers(data))
-            own = next((row[key] for key in STEP_KEYS if key in row), self.step)
-            _append(self.calls, dict(row, _step=own if step is None else step))
+            own = next((row[key] for key in STEP_KEYS if key in row), None) if step is None else step
+            _append(self.calls, dict(row, _step=own) if own is not None else dict(row, _step=self.step, _counted=1))
             self.step += commit is not False
 
         def define_metric(name: str, *arguments: Any, **options: Any) -> Any:
@@ -117,7 +125,7 @@ class WandbBridge:
             @functools.wraps(real_update)
             def update(own: Any, data: Any) -> None:
                 real_update(own, data)
-                _append(self.calls, dict(_numbers(data), _step=self.step))
+                _append(self.calls, dict(_numbers(data), _step=self.step, _counted=1))
 
             summary.update = update
 
@@ -183,16 +191,72 @@ def keep_accelerate_to_the_run(launch: Any) -> None:
         setattr(launch, name, functools.partial(with_the_runs_own, getattr(launch, name)))
 
 
-def install(calls: str, is_offline: bool, seen: str) -> None:
-    """`seen` is the file for the script's options, if they are wanted."""
-    changes: dict[str, Callable[[Any], None]] = {"wandb": WandbBridge(calls, is_offline, seen)}
-    changes["accelerate.utils.launch"] = keep_accelerate_to_the_run
+def keep_other_ranks_apart(folder: str, rank: Any) -> None:
+    """Or each would add its own point to the curve."""
+    if str(rank).isdigit() and int(rank) and RANK not in os.environ:
+        with open(os.path.join(folder, f"rank-{rank}.log"), "ab") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+        os.environ[RANK] = str(rank)  # its children have the log already, or a pipe of their own
+        if "PROTOSWEEP_METRICS" in os.environ:
+            os.environ["PROTOSWEEP_METRICS"] = os.devnull
+
+
+def _follow_ranks(folder: str) -> None:
+    """A launcher sets the rank before Python starts. A process that the script has spawned sets its own."""
+    keep_other_ranks_apart(folder, os.environ.get("RANK") or os.environ.get("LOCAL_RANK"))
+    mapping: Any = type(os.environ)
+    set_item = mapping.__setitem__
+
+    def set_variable(own: Any, name: Any, value: Any) -> None:
+        set_item(own, name, value)
+        processes = sys.modules.get("multiprocessing")
+        if name in ("RANK", "LOCAL_RANK") and processes and processes.current_process().name != "MainProcess":
+            keep_other_ranks_apart(folder, value)
+
+    mapping.__setitem__ = set_variable
+
+
+def follow_torch(folder: str, guard: Any, torch: Any) -> None:
+    """`save` writes from C, and does not say which file it could not open."""
+    if not hasattr(torch, "distributed"):
+        return
+    real_save, real_join = torch.save, getattr(torch.distributed, "init_process_group", print)
+
+    @functools.wraps(real_save)
+    def save(obj: Any, f: Any, *arguments: Any, **options: Any) -> Any:
+        if isinstance(f, (str, os.PathLike)):
+            guard.check(f)
+            guard.observer.opened(f, os.O_TRUNC)
+        return real_save(obj, f, *arguments, **options)
+
+    @functools.wraps(real_join)
+    def join(*arguments: Any, **options: Any) -> None:
+        real_join(*arguments, **options)
+        keep_other_ranks_apart(folder, torch.distributed.get_rank())
+
+    torch.save, torch.distributed.init_process_group = save, join
+
+
+def share_the_cache_of_datasets(observer: Any, data_files: Any) -> None:
+    """Hugging Face's `datasets` knows a file by its path, which is another in each run's private folder."""
+    real_resolve: Any = getattr(data_files, "resolve_pattern", None)
+    if real_resolve:
+        data_files.resolve_pattern = lambda *given, **more: list(
+            map(observer.as_the_users_own, real_resolve(*given, **more))
+        )
+
+
+def install(options: dict[str, Any], observer: Any, guard: Any) -> None:
+    """`settings_seen` is the file for the script's options, if they are wanted."""
+    folder, seen = os.path.dirname(options["journal"]), options.get("settings_seen", "")
+    _follow_ranks(folder)
+    when_imported("torch", functools.partial(follow_torch, folder, guard))
+    when_imported("accelerate.utils.launch", keep_accelerate_to_the_run)
+    when_imported("datasets.data_files", functools.partial(share_the_cache_of_datasets, observer))
+    if "wandb_calls" in options:
+        when_imported("wandb", WandbBridge(options["wandb_calls"], options["is_offline"], seen))
     if seen:
-        changes["argparse"] = functools.partial(follow_argparse, seen)
-        changes["click"] = functools.partial(follow_click, seen)
+        when_imported("argparse", functools.partial(follow_argparse, seen))
+        when_imported("click", functools.partial(follow_click, seen))
         sys.addaudithook(functools.partial(note_checkpoints, seen))
-    for name, change in changes.items():
-        if name in sys.modules:
-            change(sys.modules[name])
-        else:
-            sys.meta_path.insert(0, AfterImport(name, change))

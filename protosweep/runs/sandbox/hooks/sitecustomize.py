@@ -1,117 +1,96 @@
-"""Runs first in every Python that a script starts. That may be an old one, with no protosweep or other package.
-
-It covers what a private folder cannot: paths that lead straight into the user's live project.
-"""
+"""Runs first in every Python of a run. That may be one as old as 3.7, with no protosweep or other package."""
 
 from __future__ import annotations
 
+import importlib.machinery
+import importlib.util
+import json
 import os
+import signal
 import sys
-from collections.abc import Iterable
+from typing import Any
 
-VARIABLE, HOOKS_VARIABLE = "PROTOSWEEP_SEAL", "PROTOSWEEP_HOOKS"
-PACKAGES = ("torch", "torchvision", "transformers", "lightning", "tensorflow", "jax", "numpy", "scipy", "sklearn")
-
-
-def is_under(path: str, folders: Iterable[str]) -> bool:
-    return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
+VARIABLE = "PROTOSWEEP_SEAL"  # it names the file with the options
 
 
-class Guard:
-    """An audit hook. It notes what is read past the private folder at `root`, and refuses to write through a link.
+class FromThePrivateFolder:
+    """Finds the snapshot's copy of a module that another finder, such as an editable install's, has found live."""
 
-    `passed` are the parts of `roots` that are not sealed, and `shared` those that may be written.
-    """
+    def __init__(self, observer: Any) -> None:
+        self.own = observer.in_private_folder
 
-    def __init__(self, root: str, roots: list[str], passed: list[str], shared: list[str], notes: str) -> None:
-        self.root, self.roots, self.passed, self.shared, self.notes = root, roots, passed, shared, notes
-        self.noted: set[str] = set()
-
-    def is_sealed(self, path: str) -> bool:
-        return is_under(path, self.roots) and not is_under(path, self.passed) and not is_under(path, [self.root])
-
-    def in_private_folder(self, path: str) -> str:
-        """For an entry of `sys.path`, such as that of an editable install."""
-        own = os.path.normpath(path)
-        return self.root + own if self.is_sealed(own) and os.path.exists(self.root + own) else path
-
-    def note(self, kind: str, path: str) -> None:
-        line = f"{kind} {path}\0"
-        if line not in self.noted:
-            self.noted.add(line)
-            with open(self.notes, "ab") as file:
-                file.write(os.fsencode(line))
-
-    def __call__(self, event: str, arguments: tuple) -> None:
-        if event not in ("open", "os.listdir", "os.scandir") or isinstance(arguments[0], int):
-            return
-        try:
-            path = os.path.abspath(os.fsdecode(arguments[0] or "."))
-        except (OSError, TypeError):  # the working folder has gone, or the call itself will fail
-            return
-        access = arguments[2] & os.O_ACCMODE if event == "open" else os.O_RDONLY
-        if path.startswith(self.root + "/"):
-            if access == os.O_RDONLY:
-                self._reading(path[len(self.root) :])
-            else:
-                self._writing(path[len(self.root) :])
-        elif access != os.O_WRONLY and self.is_sealed(path):
-            # A linked file is watched where it lies, and following its link shows that it was this run that read it.
-            own = os.path.realpath(self.root + path)
-            if is_under(own, [self.root]) and (os.path.exists(own) or own.endswith(".pyc")):
-                self.note("read" if event == "open" else "list", path)
-
-    def _reading(self, path: str) -> None:
-        is_installed = "-packages/" in path or "/lib/python" in path
-        if path.endswith((".py", ".pyc")) and not is_installed and not is_under(path, self.roots):
-            self.note("outside", path)
-
-    def _writing(self, path: str) -> None:
-        is_protected = self.is_sealed(path) and not is_under(path, self.shared)
-        if is_protected and os.path.realpath(self.root + path) == os.path.realpath(path):
-            self.note("write", path)
-            raise PermissionError(f"a run may not write to {path}")
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if path is not None and all(self.own(folder) == folder for folder in path):
+            return None
+        later = [one for one in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(one, "find_spec")]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        if spec and spec.has_location and self.own(spec.origin) != spec.origin:
+            return importlib.util.spec_from_file_location(name, self.own(spec.origin))
+        return spec
 
 
-def _note_versions(guard: Guard) -> None:
-    guard.note("version", "python " + sys.version.split()[0])
-    for name in PACKAGES:
-        if isinstance(version := getattr(sys.modules.get(name), "__version__", None), str):
-            guard.note("version", f"{name} {version}")
+def _keep_bytecode_in(cache: str, root: str, guard: Any) -> None:
+    """By its source's content. None is left in the private folder, and an environment need not be writable."""
+    loader: Any = importlib.machinery.SourceFileLoader
+    get_data, set_data = loader.get_data, loader.set_data
+
+    def cached(own: Any, path: str) -> str:
+        about = f"{os.path.basename(path)} {own.path_stats(own.path)['mtime']}"
+        return f"{cache}/{importlib.util.source_hash(get_data(own, own.path) + os.fsencode(about)).hex()}.pyc"
+
+    def get_bytecode(own: Any, path: str) -> bytes:
+        is_missing = str(path).endswith(".pyc") and path != own.path and not os.path.lexists(path)
+        return get_data(own, cached(own, path) if is_missing else path)
+
+    def set_bytecode(own: Any, path: str, data: bytes, **options: Any) -> None:
+        is_sealed = os.path.abspath(path).startswith(root) or not guard.walls.allows(os.path.realpath(path))
+        set_data(own, cached(own, path) if is_sealed else path, data, **options)
+
+    loader.get_data, loader.set_data = get_bytecode, set_bytecode
 
 
-def _keep_other_ranks_apart(folder: str) -> None:
-    """Only the first process of a distributed run is read, or each would add its own point to the curve."""
-    rank = os.environ.get("RANK") or os.environ.get("LOCAL_RANK", "0")
-    if rank.isdigit() and int(rank) and not os.environ.get("PROTOSWEEP_RANK"):
-        with open(os.path.join(folder, f"rank-{rank}.log"), "ab") as log:
-            os.dup2(log.fileno(), 1)
-            os.dup2(log.fileno(), 2)
-        os.environ["PROTOSWEEP_RANK"] = rank  # its children have the log already, or a pipe of their own
-        if "PROTOSWEEP_METRICS" in os.environ:
-            os.environ["PROTOSWEEP_METRICS"] = os.devnull
+def _note_sigterm(observer: Any) -> None:
+    """A trainer such as Lightning's stops early on it, and exits with 0."""
+    set_handler, main = signal.signal, os.getpid()
+
+    def set_noting_handler(number: int, handler: Any) -> Any:
+        def noting(*arguments: Any) -> Any:
+            if os.getpid() == main:
+                observer.note("sigterm", "")
+            return handler(*arguments)
+
+        is_a_helper = "--multiprocessing-fork" in sys.argv or observer.has_a_python_above
+        return set_handler(
+            number, noting if number == signal.SIGTERM and callable(handler) and not is_a_helper else handler
+        )
+
+    signal.signal = set_noting_handler  # type: ignore[assignment]
 
 
-def _start() -> None:
-    import atexit
-    import json
+def start() -> Any:
+    """Returns the observer."""
+    with open(os.environ[VARIABLE]) as file:
+        options = json.load(file)
+    names = [f"{__package__}.{name}" if __package__ else name for name in ("observer", "write_guard", "library_hooks")]
+    observing, guarding, libraries = map(importlib.import_module, names)
+    for name in names if not __package__ else ():
+        del sys.modules[name]  # the script may have a module of that name
+    observer = observing.Observer(options)
+    guard = guarding.WriteGuard(options["walls"], observer)
+    sys.path[:] = [observer.in_private_folder(entry) for entry in sys.path if entry != os.path.dirname(__file__)]
+    sys.meta_path.insert(0, FromThePrivateFolder(observer))
+    _keep_bytecode_in(options["bytecode"], options["root"], guard)
+    _note_sigterm(observer)
+    libraries.install(options, observer, guard)
+    observer.install()
+    guard.install()
+    return observer
 
-    guard = Guard(**json.loads(os.environ[VARIABLE]))
-    here, hooks = os.path.dirname(__file__), __import__("library_hooks")
-    del sys.modules["library_hooks"]  # the script may have a module of that name
-    sys.path[:] = [guard.in_private_folder(entry) for entry in sys.path if entry != here]
-    _keep_other_ranks_apart(os.path.dirname(guard.notes))
-    calls, is_offline, seen = json.loads(os.environ[HOOKS_VARIABLE])
-    hooks.install(os.devnull if os.environ.get("PROTOSWEEP_RANK") else calls, is_offline, seen)
-    atexit.register(_note_versions, guard)
-    if hasattr(sys, "addaudithook"):
-        sys.addaudithook(guard)
+
+if __name__ == "sitecustomize" and VARIABLE in os.environ:
+    start()
     ours = sys.modules.pop(__name__)
     try:
         __import__(__name__)  # the environment's own, which this one hides
     except ImportError:
         sys.modules[__name__] = ours
-
-
-if __name__ == "sitecustomize" and VARIABLE in os.environ:
-    _start()

@@ -1,0 +1,100 @@
+"""A metric's curve over all attempts. One that goes on keeps the earlier steps. One that starts over replaces them."""
+
+import itertools
+import math
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from protosweep.runs.readers.result_files import Point
+
+LABELLED_STEP = re.compile(r"\b(?:epoch|step|iter|iteration)\b[\s:=\[(#]{0,4}(\d+)\b(?!\.\d)", re.IGNORECASE)
+MAX_ROWS = 10_000
+
+
+class Series:
+    """One metric's points by their rows. Past `MAX_ROWS`, only every second is kept, then every fourth, and so on."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._extremes: dict[str, tuple[int, Point]] = {}
+        self._kept: list[tuple[int, Point]] = []
+        self._stride = 1
+
+    def add(self, point: Point, row: int | None = None) -> None:
+        self.last = self.count if row is None else row, point
+        for keep, choose in (("min", min), ("max", max)) if math.isfinite(point.value) else ():
+            self._extremes[keep] = choose(self._extremes.get(keep, self.last), self.last, key=lambda one: one[1].value)
+        if self.count == MAX_ROWS * self._stride:
+            self._kept, self._stride = self._kept[::2], 2 * self._stride
+        if self.count % self._stride == 0:
+            self._kept.append(self.last)
+        self.count += 1
+
+    def points(self) -> dict[int, Point]:
+        return dict([*self._kept, self.last])
+
+    def with_extremes(self) -> list[tuple[int, Point]]:
+        return sorted((self.points() | dict(self._extremes.values())).items())
+
+    def result(self, keep: str | None) -> float:
+        return self._extremes.get(keep or "", self.last)[1].value
+
+
+def place_in(line: str) -> tuple[float, ...]:
+    """The epoch or the step that a printed line names."""
+    return tuple(map(float, LABELLED_STEP.findall(line)))
+
+
+def still_standing(earlier: Sequence[Point], later: Sequence[Point], went_on: bool) -> int:
+    """How many of the `earlier` points come before the later attempt's first.
+
+    Steps decide where there are any. Otherwise an attempt that `went_on` from its own files follows the earlier one,
+    less the points that it has given again, as it does when the last checkpoint was older than the last figure.
+    """
+    if not later:
+        return len(earlier)
+    if later[0].place and all(point.place for point in earlier):
+        return sum(1 for _ in itertools.takewhile(lambda point: point.place < later[0].place, earlier))
+    if not went_on:
+        return 0
+    before, after = [repr(point.value) for point in earlier], [repr(point.value) for point in later]
+    repeats = (
+        start
+        for start, value in enumerate(before)
+        if value == after[0] and before[start:][: len(after)] == after[: len(before) - start]
+    )
+    return next(repeats, len(before))
+
+
+def joined(
+    earlier: Mapping[str, Series], later: Mapping[str, Series], went_on: bool, in_rows: Collection[str]
+) -> dict[str, Series]:
+    """A metric that the later attempt does not give keeps its points. Those `in_rows` share their rows."""
+    standing = {}
+    for metric, series in earlier.items():
+        rows, new = series.with_extremes(), list(later[metric].points().values()) if metric in later else []
+        standing[metric] = rows[: still_standing([point for _, point in rows], new, went_on)]
+    ends = {metric: rows[-1][0] + 1 for metric, rows in standing.items() if rows}
+    shared_end = max((end for metric, end in ends.items() if metric in in_rows and metric in later), default=0)
+    found = dict(later)
+    for metric, rows in standing.items():
+        found[metric], start = Series(), shared_end if metric in in_rows else ends.get(metric, 0)
+        new_rows = [(start + row, point) for row, point in later[metric].with_extremes()] if metric in later else []
+        for row, point in rows + new_rows:
+            found[metric].add(point, row)
+    return found
+
+
+def by_attempt(states: Sequence[list[Point]]) -> list[tuple[list[Point], bool]]:
+    """From what a file held after each attempt: the points that each gave, and whether it added them to the file."""
+    found = []
+    for before, now in itertools.pairwise([[], *states]):
+        was_added_to = repr(now[: len(before)]) == repr(before)
+        found.append((now[len(before) :] if was_added_to else now, was_added_to))
+    return found
+
+
+def split_where_steps_go_back(points: list[Point]) -> list[list[Point]]:
+    """What a file held after each attempt, where that was not kept."""
+    ends = [end for end, (one, following) in enumerate(itertools.pairwise(points), 1) if following.place < one.place]
+    return [points[:end] for end in (*ends, len(points))]
