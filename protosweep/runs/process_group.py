@@ -15,7 +15,7 @@ import psutil
 Process = Any  # a `Popen`, or a `Forked`
 # Through a pipe, because a shell script that prints to a full disk goes on, and exits with 0.
 PIPED: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-GRACE_SECONDS = 10.0
+GUARD_SECONDS = 10.0
 MARK = "PROTOSWEEP_PROCESS_GROUP"
 # The group's first member waits for our end of a pipe to close, which a `kill -9` also does. It then kills whatever
 # has the mark in its environment, as `timeout`, `setsid` and torchrun start groups of their own. It leaves its parent,
@@ -41,9 +41,10 @@ exec 3<&0
 def process_group(
     start: Callable[[dict[str, str], int], Process],
     variables: dict[str, str],
+    grace: float = 0,
     last_output: Callable[[bytes], object] = len,
 ) -> Iterator[Process]:
-    """On leaving, a command that still runs gets SIGTERM and some seconds. Then whatever is left is killed.
+    """On leaving, a command that still runs gets SIGTERM and `grace` seconds. Then whatever is left is killed.
 
     `start` is given the variables and the group's id. What is printed in those seconds goes to `last_output`.
     """
@@ -56,13 +57,13 @@ def process_group(
         try:
             yield process
         finally:
-            _end(process, guard.pid, last_output)
+            _end(process, guard.pid, grace, last_output)
     finally:
         with suppress(subprocess.TimeoutExpired, BrokenPipeError):
-            guard.communicate(b"\n", GRACE_SECONDS)  # its output closes once it has killed them all
+            guard.communicate(b"\n", GUARD_SECONDS)  # its output closes once it has killed them all
 
 
-def _end(process: Process, group: int, last_output: Callable[[bytes], object]) -> None:
+def _end(process: Process, group: int, grace: float, last_output: Callable[[bytes], object]) -> None:
     descendants = []
     try:
         if process.poll() is None:
@@ -70,7 +71,7 @@ def _end(process: Process, group: int, last_output: Callable[[bytes], object]) -
             descendants = psutil.Process(process.pid).children(recursive=True)
             os.killpg(group, signal.SIGTERM)
             os.killpg(group, signal.SIGCONT)  # a stopped process would not hear of it
-            deadline, has_ended = time.monotonic() + GRACE_SECONDS, False
+            deadline, has_ended = time.monotonic() + grace, False
             while not has_ended and time.monotonic() < deadline:
                 has_ended = process.poll() is not None
                 is_ready = select.select([process.stdout], [], [], 0.02)[0]

@@ -9,14 +9,12 @@ import random
 import signal
 import sys
 import tempfile
-import time
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from protosweep.errors import InputError, Interrupted, RunError
+from protosweep.errors import InputError, Interrupted
 from protosweep.runs.attempt import Attempt, PrunedError, why_failed
 from protosweep.runs.job import Job
 from protosweep.runs.loading import checked, method_of
@@ -31,6 +29,8 @@ from protosweep.store import Record, Store
 from protosweep.system.environment import device_use, no_garbage_collection
 from protosweep.system.files import typed, write_json
 from protosweep.trainables.core import Workspace
+
+DECLARATIONS = ("version", "uses_gpu", "metrics", "headline", "reports", "costs_as", "data_kind")
 
 
 def _imported(name: str, _snapshot: object = None) -> tuple[Any, str]:
@@ -47,11 +47,8 @@ def _imported(name: str, _snapshot: object = None) -> tuple[Any, str]:
 def _description(name: str) -> dict[str, Any]:
     code, version = _imported(name)
     declared = {
-        key: getattr(code, key)
-        for key in ("uses_gpu", "metrics", "headline", "reports", "costs_as", "data_kind", "version")
-        if hasattr(code, key)
+        key: getattr(code, key) for key in DECLARATIONS if isinstance(getattr(code, key, None), str | int | tuple)
     }
-    declared = {key: value for key, value in declared.items() if isinstance(value, str | int | tuple)}
     declared["ignores_seed"] = getattr(code, "__dict__", {}).get("ignores_seed") is True
     needs_its_code = any(hasattr(code, key) for key in ("Settings", "Inputs", "predict"))
     return {
@@ -91,53 +88,54 @@ def _train(attempt: Attempt, observer: Any) -> None:
         record.environment["device"], record.peak_gpu_bytes = device_use()
 
 
-def _ending_of_a_run(order: dict[str, Any], observer: Any, stop_file: Path) -> dict[str, Any]:
-    job, workspace = Job.from_json(order["job"]), Workspace(Store(order["home"]), *order["site"])
-    workspace.echo, workspace.stop_requested = False, stop_file.exists
-    attempt = Attempt(job, typed(Record, order["record"]), workspace)
-    if job.timeout:  # shows where each thread is, also in a hang in C code
-        faulthandler.dump_traceback_later(max(order["started"] + 0.9 * job.timeout - time.time(), 0.1))
-    state, error = "done", None
-    try:
-        with stop_on_signals(workspace, signal.SIGTERM):
-            signal.signal = order["set_handler"]  # from here on, a handler is the method's own
-            _train(attempt, observer)
-    except PrunedError:
-        state = "pruned"
-    except Interrupted:
-        state = "interrupted"
-    except (Exception, SystemExit) as caught:
-        state, error = "failed", why_failed(caught, job, workspace.store.home)
-    return {"state": state, "error": error, "record": asdict(attempt.record)}
-
-
-def main(path: Path) -> None:
-    order = json.loads(path.read_text())
+def _sealed(order: dict[str, Any]) -> Any:
+    """Give this process the run's surroundings. Returns the observer of its inputs."""
     os.environ.clear()
     os.environ.update(order["variables"])
     os.chdir(os.environ["PWD"])
     tempfile.tempdir, sys.path[:], sys.argv = None, order["places"], sys.argv[:1]
     faulthandler.enable()
     forbid_writes(order["rules"])
-    loaded = [
-        getattr(module, "__dict__", {}).get("__file__")
-        for name, module in sys.modules.copy().items()
-        if "." not in name
-    ]
-    set_handler = signal.signal
+    packages = [module for name, module in sys.modules.copy().items() if "." not in name]
     observer = sitecustomize.start()
     observer.note("function", "")
-    for file in loaded:
-        if isinstance(file, str) and "-packages/" in file:
+    for file in (str(getattr(module, "__dict__", {}).get("__file__")) for module in packages):
+        if "-packages/" in file:  # imported before the fork
             observer.note_package(file)
-    if "job" in order:
-        order["set_handler"], signal.signal = signal.signal, set_handler
-        ending = _ending_of_a_run(order, observer, path.with_name("stop"))
-    else:
-        try:
-            ending = _description(order["name"])
-        except (InputError, RunError) as error:
-            ending = {"error": str(error)}
+    return observer
+
+
+def _ending_of_a_run(order: dict[str, Any], stop_file: Path) -> dict[str, Any]:
+    job, workspace = Job.from_json(order["job"]), Workspace(Store(order["home"]), *order["site"])
+    workspace.echo, workspace.stop_requested = False, stop_file.exists
+    attempt = Attempt(job, typed(Record, order["record"]), workspace)
+    if job.timeout:
+        # This ends a hang in C code too, and prints where each thread was.
+        faulthandler.dump_traceback_later(job.timeout, exit=True)
+    state, error = "done", None
+    try:
+        with stop_on_signals(workspace, signal.SIGTERM):
+            _train(attempt, _sealed(order))
+    except PrunedError:
+        state = "pruned"
+    except Interrupted:
+        state = "interrupted"
+    except (Exception, SystemExit) as caught:
+        state, error = "failed", why_failed(caught, job, workspace.store.home)
+    return {"state": state, "error": error, "record": attempt.record.as_json()}
+
+
+def _ending_of_an_import(order: dict[str, Any]) -> dict[str, Any]:
+    _sealed(order)
+    try:
+        return _description(order["name"])
+    except InputError as error:
+        return {"error": str(error)}
+
+
+def main(path: Path) -> None:
+    order = json.loads(path.read_text())
+    ending = _ending_of_a_run(order, path.with_name("stop")) if "job" in order else _ending_of_an_import(order)
     write_json(path.with_name("ending.json"), ending)
     gc.collect()  # closes the files that the run has left open
 

@@ -16,7 +16,7 @@ from protosweep.runs.attempt import Attempt
 from protosweep.runs.process_group import Process, process_group
 from protosweep.runs.readers.readings import Readings
 from protosweep.runs.sandbox.journal import notes_in
-from protosweep.runs.sandbox.outside import FOR, PACKAGE
+from protosweep.runs.sandbox.outside import PACKAGE
 from protosweep.runs.sandbox.project import is_data
 from protosweep.runs.sandbox.reads import PROSE_SUFFIXES, files_read, inputs_of
 from protosweep.runs.sandbox.seal import Seal
@@ -42,6 +42,7 @@ class SealedRun(ABC):
     """A script's or a function's. After `proceed`, the record has its inputs, and `sources` are the files read."""
 
     what: str  # its name in a message
+    grace: float  # the seconds from SIGTERM to SIGKILL
 
     def __init__(self, attempt: Attempt, snapshot: Snapshot, sources: Mapping[str, Source]) -> None:
         self.attempt, self.snapshot = attempt, snapshot
@@ -71,17 +72,14 @@ class SealedRun(ABC):
             try:
                 yield from self._follow()
             finally:
-                self._note_whether_it_went_on()
+                self.record.starts[-1].went_on = self.seal.went_on or bool(self.seal.noted("resumed"))
             if self.seal.noted("sigterm"):
                 raise self.failure(f"{self.what} got SIGTERM, so it has not finished: the same command goes on")
-        self.record.starts[-1].went_on |= self.seal.went_on
+        self.record.starts[-1].went_on |= self.seal.went_on  # the watch has only now seen everything
         self._record_inputs()
 
-    def _note_whether_it_went_on(self) -> None:
-        self.record.starts[-1].went_on = self.seal.went_on or bool(self.seal.noted("resumed"))
-
     def _follow(self) -> Iterator[None]:
-        timeout, start = self.job.timeout, self.record.starts[-1]
+        start = self.record.starts[-1]
         with ExitStack() as exits:
             log = exits.enter_context(self.folder.log.open("ab"))
             if self.readings.takes_lines:
@@ -89,8 +87,8 @@ class SealedRun(ABC):
                 self._appended = exits.enter_context(self.folder.metric_lines.open("rb"))
                 self._appended.seek(0, os.SEEK_END)
             self.attempt.save()
-            process = exits.enter_context(process_group(self._start, self._variables(), log.write))
-            started, printed, appended = time.monotonic(), Lines(), Lines()
+            process = exits.enter_context(process_group(self._start, self._variables(), self.grace, log.write))
+            self.started, printed, appended = time.monotonic(), Lines(), Lines()
             for piece in self._output(process):
                 log.write(piece)
                 log.flush()
@@ -98,8 +96,6 @@ class SealedRun(ABC):
                 if self.seal.went_on and not start.went_on:
                     start.went_on = True
                     self.attempt.save()
-                if timeout and time.monotonic() - started > timeout and process.poll() is None:
-                    raise self.failure(f"{self.what} was stopped at its timeout of {duration(timeout)}")
                 yield from self._look(process)
             self._read(printed.add(b"\n"), appended, ending=b"" if process.returncode else b"\n")
             self._check_ending(process.returncode)
@@ -139,6 +135,10 @@ class SealedRun(ABC):
         if self.readings.values_read > values_before:
             self.record.history, self.record.steps = self.readings.curve()
 
+    def check_timeout(self, slack: float = 0) -> None:
+        if self.job.timeout and time.monotonic() - self.started > self.job.timeout + slack:
+            raise self.failure(f"{self.what} was stopped at its timeout of {duration(self.job.timeout)}")
+
     def failure(self, why: str) -> RunError:
         return RunError("\n".join([*self.readings.tail(), why]))
 
@@ -161,20 +161,18 @@ class SealedRun(ABC):
         record.reads = inputs_of(notes, snapshot) | (record.reads or {})
         self.sources = files_read(notes, snapshot)
         self._mark_old_checkpoints(notes["covered"])
-        if record.state != "done":
-            of_packages = {
-                name.removeprefix(PACKAGE).partition(FOR)[0]: one
-                for name, one in record.reads.items()
-                if name.startswith(PACKAGE)
-            }
-            found = {"python": notes["python"][-1].partition("\n")[2]} if notes["python"] else {}
-            found |= {name: of_packages[name] for name in PACKAGES.split() if name in of_packages}
-            machine = {
-                "system": versions()["system"],
-                "device": "not known",
-                "threads": str(self.attempt.workspace.threads),
-            }
-            record.environment = found | snapshot.versions | machine | record.environment
+        if record.state == "done":
+            return
+        found = {"python": notes["python"][-1].partition("\n")[2]} if notes["python"] else {}
+        for name, version in record.reads.items():
+            if name.startswith(PACKAGE) and (package := name.removeprefix(PACKAGE).split()[0]) in PACKAGES.split():
+                found[package] = version
+        machine = {
+            "system": versions()["system"],
+            "device": "not known",
+            "threads": str(self.attempt.workspace.threads),
+        }
+        record.environment = found | snapshot.versions | machine | record.environment
 
     def _mark_old_checkpoints(self, covered: list[str]) -> None:
         """A run that reads a file of the project, and writes its like beside it, may have gone on from that file."""

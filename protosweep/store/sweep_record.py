@@ -185,7 +185,10 @@ class SweepRecord:
         for key, domain in spec.space.items():
             if isinstance(domain, Choices):
                 spec.space[key] = domain.model_copy(update={"values": change_texts(domain.values, change)})
-        other.stored_manifest = replace(self.manifest, spec=spec)
+        edits = [
+            replace(one, after={change(name): now for name, now in one.after.items()}) for one in self.manifest.edits
+        ]
+        other.stored_manifest = replace(self.manifest, spec=spec, edits=edits)
         other.configurations = {
             key: replace(one, **change_texts({"label": one.label, "params": one.params, "values": one.values}, change))
             for key, one in self.configurations.items()

@@ -92,7 +92,7 @@ def random_operations(draw, only_python):
             [*TWO_PATHS, "copy", "write", "write", "append", "update", "truncate", "remove", "mkdir", "chmod"]
         )
         one = draw.choice(FILES * 2 + IN_COPIES + (FOLDERS * 2 if what in ("rename", "copy", "remove") else NEW[1:]))
-        if what not in ("copy", "symlink") and draw.random() < 0.1:
+        if what not in ("copy", "symlink") and one != "linked" and draw.random() < 0.1:
             one = os.path.abspath(one)
         other = "copy" if one in FOLDERS else draw.choice(NEW if what != "rename" else NEW + FILES)
         yield what, 0 if only_python else draw.randrange(3), one, other
@@ -126,7 +126,7 @@ def test_file_operations_act_as_in_a_copy_or_fail_with_the_path(seed, only_pytho
             return protosweep.run(spec).metrics["val/score"], float(printed.rpartition(b"=")[2])
         except WorkError as error:
             assert "list it under 'shared'" in str(error), (listed, error)
-            assert any(word in str(error) for word in (".bin", ".txt", "data", "linked", "copy")), error
+            assert any(word in str(error) for word in (".bin", ".txt", "data", "away", "copy")), error
             return None, None
 
     found, expected = outcomes(operations)
@@ -199,7 +199,9 @@ def test_after_any_change_to_an_input_the_result_is_that_of_a_new_home(
     spec = spec_of(draw.choice(["script", "function"]), body)
     first = protosweep.run(spec)
     assert protosweep.run(spec).started == first.started, "nothing has changed yet"
-    for number, change in enumerate(draw.sample(sorted(CHANGES), 3)):
+    # That another program looked in vain for a file is not seen.
+    changes = [change for change in CHANGES if change != "a removal" or "subprocess" not in way]
+    for number, change in enumerate(draw.sample(changes, 3)):
         with suppress(FileNotFoundError):
             CHANGES[change](path)
         assert score_or_none(spec) == score_or_none(spec, home=tmp_path / f"home/new-{number}"), (body, change)

@@ -87,6 +87,11 @@ def test_a_variable_that_a_shell_script_reads_counts_and_a_secret_does_not(monke
     assert score(spec) == 2
 
 
+def test_a_file_that_a_shell_script_looked_for_counts():
+    spec = shell("if [ -e pretrained.pt ]; then echo val=2; else echo val=1; fi")
+    assert [score(spec), support.write("pretrained.pt", "") and score(spec)] == [1, 2]
+
+
 def test_copying_the_environment_reads_none_of_it(monkeypatch):
     monkeypatch.setenv("UNRELATED", "1")
     assert "the variable UNRELATED" not in protosweep.run(spec_of("script", "score = bool(dict(os.environ))")).reads

@@ -206,3 +206,9 @@ def test_a_finished_run_or_a_checkpoint_is_progress(tiny, in_process, store, mon
     monkeypatch.setattr("protosweep.sweeps.executor.Stop.wanted", lambda _stop: len(store.run_ids()) > 1)
     assert not protosweep.sweep(tiny, "search.seeds=[0,1]").finished
     assert progress.why_none(SweepRecord(store, "tiny"), started) is None
+
+
+@pytest.mark.parametrize(("option", "variable"), [("time", "SBATCH_TIMELIMIT"), ("array", "SBATCH_ARRAY_INX")])
+def test_an_option_may_come_from_the_variable_that_sbatch_reads(option, variable, monkeypatch):
+    monkeypatch.setenv(variable, "1")
+    assert Options([]).value(option) == "1"

@@ -39,7 +39,7 @@ def command(*arguments):
 def waiting():
     """A driver in a thread, whose third configuration runs until the file `go` exists."""
     support.write("waits.py", WAITS)
-    spec = {"name": "w", "method": "waits:train", "space": {"x": [1, 2, 3, 4]}, "resources": {"isolate": True}}
+    spec = {"name": "w", "method": "waits:train", "space": {"x": [1, 2, 3, 4]}}
 
     def drive():
         try:

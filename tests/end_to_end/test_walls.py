@@ -1,6 +1,7 @@
 """A run cannot change the user's files, and what it may keep private works."""
 
 import ast
+import json
 import os
 import shutil
 import subprocess
@@ -218,6 +219,40 @@ def test_a_killed_run_keeps_its_checkpoint_when_the_project_moves(home, tmp_path
         command.kill()
     monkeypatch.chdir(shutil.move(tmp_path / "project", tmp_path / "moved"))
     assert score(spec, "timeout=5") == 1
+
+
+def test_the_files_of_a_run_that_was_killed_under_format_2_are_found(store):
+    spec = spec_of("function", 'score = os.path.exists("ckpt")\nassert score')
+    with pytest.raises(WorkError):
+        protosweep.run(spec)
+    (run,), tree = store.run_ids(), next(store.private_folders.glob("*/idle-*"))
+    support.write(f"{tree}{Path.cwd()}/ckpt", "")
+    support.write(tree.parent / "0/state.json", json.dumps({"snapshot": store.record(run).snapshot, "run": run}))
+    (tree.rename(tree.parent / "0/tree") / ".state.json").unlink()
+    support.write(store.home / "format.json", '{"format": 2}')
+    assert score(spec) == 1
+
+
+def test_a_class_whose_own_process_gets_sigterm_goes_on_from_its_checkpoint():
+    source = """
+    import os, numpy
+    class Model:
+        epochs, total = 3, 0
+        def __init__(self, params, seed, workspace): ...
+        def train_epoch(self, epoch):
+            self.total += 1
+            os.kill(os.getpid(), 15)
+            return {}
+        def evaluate(self, split):
+            return {"val/score": self.total}
+        def state_dict(self):
+            return {"total": numpy.array(self.total)}
+        def load_state_dict(self, state):
+            self.total = int(state["total"])
+    """
+    support.write("m.py", source)
+    record = protosweep.run({"name": "s", "method": "m:Model"})
+    assert (record.metrics, len(record.starts)) == ({"val/score": 3}, 3)
 
 
 def test_the_hooks_parse_in_an_old_python():

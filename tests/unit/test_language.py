@@ -207,6 +207,7 @@ def test_only_the_items_of_a_hosted_reply_are_stored(llm, store):
         ({"content": None, "refusal": "That is not allowed."}, "the model refused: That is not allowed"),
         ({"content": "I cannot help with that request."}, "the model refused: I cannot help"),
         ({"content": "1. a half", "finish_reason": "content_filter"}, "content filter"),
+        *(({"content": "1. a half", "finish_reason": why}, "broken off") for why in ("abort", "error", "repetition")),
         ({"content": "", "finish_reason": "length"}, "all its tokens on reasoning"),
     ],
 )

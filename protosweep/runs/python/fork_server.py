@@ -110,7 +110,8 @@ def start_main(
     key = digest([libraries, variables, installed_at])
     server = _idle.pop(key, None)
     if server is None or server.process.poll() is not None:
-        server = Server(libraries, variables)
+        # Without this, a library that asks at its import whether there is a GPU would leave CUDA unusable in a fork.
+        server = Server(libraries, variables | {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"})
     return Forked(key, server, order, group)
 
 

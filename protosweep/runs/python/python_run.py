@@ -3,9 +3,7 @@
 import json
 import os
 import sys
-import time
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +17,7 @@ from protosweep.runs.sandbox.seal import Seal
 from protosweep.runs.sandbox.snapshot import Snapshot
 from protosweep.runs.sealed_run import SealedRun
 from protosweep.store import Record
+from protosweep.store.records import read_record
 from protosweep.system.files import read_json, typed
 
 _libraries: dict[tuple[str, str], list[str]] = {}  # by snapshot and method
@@ -51,7 +50,7 @@ class StoppedByAnotherError(Exception):
 class PythonRun(SealedRun):
     """A function's figures come as lines, like a script's. A class keeps its own history, with its checkpoints."""
 
-    what = "the run"
+    what, grace = "the run", 0.0
 
     def __init__(self, attempt: Attempt, snapshot: Snapshot) -> None:
         super().__init__(attempt, snapshot, {})
@@ -66,18 +65,16 @@ class PythonRun(SealedRun):
         workspace = self.attempt.workspace
         order: dict[str, Any] = {
             "job": self.job.to_json(),
-            "record": asdict(self.record),
+            "record": self.record.as_json(),
             "home": str(workspace.store.home),
         }
-        order |= {
-            "site": [workspace.gpu, workspace.threads, workspace.download, workspace.holds_gpu],
-            "started": time.time(),
-        }
+        order["site"] = [workspace.gpu, workspace.threads, workspace.download, workspace.holds_gpu]
         variables["OMP_NUM_THREADS"] = str(workspace.threads)
         return start_sealed(self.job.method, order, self.seal, variables, group, forks=not self.job.isolate)
 
     def _look(self, process: Process) -> Iterator[None]:
-        """The process stops by itself, at its next pause point."""
+        """The process stops by itself: at its next pause point, or at its timeout unless it hangs as it exits."""
+        self.check_timeout(slack=10)
         if self.readings.values_read:
             self.attempt.save_now_and_then()
         if self.attempt.workspace.stop_requested():
@@ -88,6 +85,9 @@ class PythonRun(SealedRun):
         ending = ending_in(self.seal)
         if ending is None:
             self.attempt.workspace.pause_point()  # the signal that stops the sweep may have ended it
+            self.check_timeout()
+            if not self.readings.values_read and (stored := read_record(self.folder)):
+                self.record.history = stored.history
             raise self.failure(f"its process {how_it_ended(status)}")
         own = typed(Record, ending["record"])
         taken = ["marks", "environment", "peak_gpu_bytes"]

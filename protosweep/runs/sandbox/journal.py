@@ -1,14 +1,21 @@
 """What is known of a run while it goes on. Notes are added at once, so that they outlive a run that is killed.
 
-read, list          a file of the project that was read, or a folder that was listed
-live                the same file, but the user's own, by its absolute path
-searched, names     a folder that an import listed, or that the project's own code did
-input               anything else of the project, by its name in a record
-outside, absent     the same for what is outside the project, and was there or was not
-made, wrote         a file that was new when the run read it, or that the run wrote from its start
-package, variable   what was imported, with the Python that did so; what was read of the environment
-missed              `copied` or `linked`: those files could not be watched
-covered             a path whose content is in the run's key already
+The kinds of note:
+
+    read, list          a file of the project that was read, or a folder that was listed
+    live                the same file, but the user's own, by its absolute path
+    searched, names     a folder that an import listed, or that the project's own code did
+    input               anything else of the project, by its name in a record
+    outside, absent     the same for what is outside the project, and was there or was not
+    named               the same for what its command or its code spells out
+    made, wrote         a file that was new when the run read it, or that the run wrote from its start
+    package, variable   what was imported, with the Python that did so; what was read of the environment
+    missed              `copied` or `linked`: those files could not be watched
+    covered             a path whose content is in the run's key already
+    refused, denied     a write that the project's own code was refused, or that a library was
+    start, resumed      when an attempt began; that it read what an earlier one had written outside
+    python, function    the version that ran; that the run is a function's or a class's
+    sigterm             the script's own handler for it was called
 """
 
 import os

@@ -15,14 +15,12 @@ from protosweep.runs.sandbox.project import MAX_COPIED_FILE_BYTES, is_under, sta
 from protosweep.runs.sandbox.snapshot import CHANGED, Snapshot
 from protosweep.system import packages
 from protosweep.system.environment import variable_digests
-from protosweep.system.files import digest, file_digest
+from protosweep.system.files import digest, file_digest, files_under
 
 FOLDER, PACKAGE, VARIABLE = "the folder ", "the package ", "the variable "
 KINDS = (FILES, LIST, NAMES, PRESENCE, TIME, FOLDER, PACKAGE, VARIABLE)
 ABSENT, WRITTEN = "absent", "written by the run"
 FOR = " for "  # between a package and the Python that has it, unless that is protosweep's own
-PATH_IN_TEXT = re.compile(r"""(?:^|(?<=[\s"'=:,(\[]))((?:/|\.\./|~/)[^\s"',;:()\[\]{}*]+)""")
-VARIABLE_IN_TEXT = re.compile(r"\$\{?(?:oc\.env:|env:)?([A-Z_][A-Z0-9_]*)")
 
 
 def parts_of(name: str) -> tuple[str, str]:
@@ -32,11 +30,8 @@ def parts_of(name: str) -> tuple[str, str]:
 
 def is_in_the_project(name: str, snapshot: Snapshot) -> bool:
     kind, text = parts_of(name)
-    return (
-        kind not in (FOLDER, PACKAGE, VARIABLE)
-        and not os.path.isabs(text)
-        and snapshot.is_sealed(snapshot.absolute(text))
-    )
+    is_relative = kind not in (FOLDER, PACKAGE, VARIABLE) and not os.path.isabs(text)
+    return is_relative and snapshot.is_sealed(snapshot.absolute(text))
 
 
 def is_shared(name: str, snapshot: Snapshot) -> bool:
@@ -50,7 +45,7 @@ def _statuses(kind: str, path: str) -> dict[str, os.stat_result]:
     """Of all that a name stands for, apart from libraries' caches."""
     paths, (folder, _, suffix) = [path], path.rpartition("*")
     if kind == FOLDER:
-        paths = [f"{inner}/{name}" for inner, _, names in os.walk(path) for name in names]
+        paths = list(map(str, files_under(Path(path))))
     elif kind in (FILES, LIST):
         names = os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
         paths = [folder + name for name in names if suffix in ("", suffix_of(name) or ".")]
@@ -70,7 +65,7 @@ def _state(kind: str, statuses: dict[str, os.stat_result]) -> str:
     path, status = next(iter(statuses.items()))
     if not kind and status.st_size <= MAX_COPIED_FILE_BYTES and os.path.isfile(path) and os.access(path, os.R_OK):
         return file_digest(Path(path))
-    return digest({os.path.basename(path) + stamp_of(status): 0 for path, status in statuses.items()})
+    return digest([[os.path.basename(path), stamp_of(status)] for path, status in statuses.items()])
 
 
 def state_of(name: str, snapshot: Snapshot) -> str:
@@ -106,7 +101,7 @@ def _packages(notes: Notes, snapshot: Snapshot, since: float) -> Iterator[tuple[
     for python, _, module in (note.partition("\n") for note in notes["package"]):
         if "function" in notes:
             label = ""
-        elif python.startswith(str(snapshot.store.home)) or is_under(python, snapshot.project.roots):
+        elif is_under(python.rpartition("/.view")[2], snapshot.project.roots):  # the project's own environment
             label = FOR + os.path.join(".", snapshot.relative(python.rpartition("/.view")[2]))
         else:
             label = FOR + packages.shortest_name(python)
@@ -114,9 +109,8 @@ def _packages(notes: Notes, snapshot: Snapshot, since: float) -> Iterator[tuple[
         for owner in owners:
             if not owner.name.startswith("protosweep"):
                 yield PACKAGE + owner.name + label, owner.version if owner.installed_at < since else CHANGED
-        for path in filter(
-            os.path.isfile, [] if owners else [f"{module}/__init__.py", f"{module.removesuffix('.py')}.py"]
-        ):
+        path = f"{module}/__init__.py" if os.path.isdir(module) else f"{module.removesuffix('.py')}.py"
+        if not owners and os.path.isfile(path):  # no installer has given it a version
             yield path, state_of(path, snapshot)
 
 

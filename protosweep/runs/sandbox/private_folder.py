@@ -122,20 +122,21 @@ class PrivateFolder:
     def changed(self) -> list[str]:
         """The outermost paths at which it differs from the snapshot."""
         inodes, root = read_json(self._state)["inodes"], os.stat(self.root)
-        is_the_same_tree = inodes.get("/") == root.st_ino  # it is not in a copy of the home
-        since, found, gone = self._state.stat().st_ctime_ns if is_the_same_tree else 0, [], set()
+        since = self._state.stat().st_ctime_ns
+        if inodes.get("/") != root.st_ino:  # the home has been copied, so all is looked at
+            inodes, since = {}, 0
+        found: list[str] = []
+        replaced: set[str] = set()
         for folder, paths in self._inner.items():
-            status = os.lstat(self.root + folder) if os.path.lexists(self.root + folder) else root
-            is_a_folder = stat.S_ISDIR(status.st_mode) and (folder == "/" or status is not root)
-            if (
-                os.path.dirname(folder) in gone
-                or not is_a_folder
-                or (is_the_same_tree and status.st_ino != inodes[folder])
-            ):
-                found += [] if os.path.dirname(folder) in gone else [folder]
-                gone.add(folder)
+            if os.path.dirname(folder) in replaced:
+                replaced.add(folder)
                 continue
-            if status.st_ctime_ns < since:
+            status = os.lstat(self.root + folder) if os.path.lexists(self.root + folder) else None
+            if not status or not stat.S_ISDIR(status.st_mode) or status.st_ino != inodes.get(folder, status.st_ino):
+                replaced.add(folder)
+                found.append(folder)
+                continue
+            if status.st_ctime_ns < since:  # no name has come or gone, and a link cannot change in place
                 paths = [path for path in paths if self.layout[path] != LINK]
             else:
                 os.chmod(self.root + folder, stat.S_IMODE(root.st_mode))

@@ -53,8 +53,11 @@ def _names_in_the_project(notes: Notes, snapshot: Snapshot) -> list[str]:
         if suffix_of(path) in SOURCE_SUFFIXES or not is_under(path, covered):
             kinds[pattern_of(path)].append(path)
     by_its_code = set(map(snapshot.absolute, notes["names"]))
-    listed = set(snapshot.names) if notes["missed"] else {*map(snapshot.absolute, notes["list"]), *by_its_code}
-    listed = {folder for folder in listed if is_under(folder, snapshot.sealed) and not is_under(folder, covered)}
+    listed = set(snapshot.names) if notes["missed"] else snapshot.names.keys() & map(snapshot.absolute, notes["list"])
+    left_out = [*covered, *project.shared, *snapshot.contents.bulk, *filter(None, [project.spec])]
+    listed = {
+        folder for folder in listed | by_its_code if snapshot.is_sealed(folder) and not is_under(folder, left_out)
+    }
     # Python lists every folder that it imports from, so a new name in one of these says little.
     with_code = {str(parent) for pattern in kinds if pattern.endswith(".py") for parent in Path(pattern).parents}
     with_code |= {project.folder, project.working, *map(snapshot.absolute, notes["searched"])}
@@ -71,7 +74,8 @@ def _names_in_the_project(notes: Notes, snapshot: Snapshot) -> list[str]:
             names.append(LIST + snapshot.relative(pattern))
     for name in notes["input"] + [name for name in notes["live"] if name.startswith(FILES)]:
         path = snapshot.absolute(parts_of(name)[1])
-        if not is_under(path, [*covered, *project.shared, *snapshot.contents.bulk]) and path != project.spec:
+        is_one_of_many = is_data(path) and len(kinds.get(pattern_of(path), ())) >= MANY
+        if not (is_one_of_many or is_under(path, left_out)):
             names.append(name)
     if any(not pattern.endswith(".py") for pattern in kinds):
         names.append(WORKING)

@@ -8,24 +8,19 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from getpass import getuser
 from pathlib import Path
 from typing import Any
 
 from protosweep.errors import RunError, listing
-from protosweep.runs.sandbox import outside
 from protosweep.runs.sandbox.hooks import sitecustomize
 from protosweep.runs.sandbox.hooks.observer import FILES
 from protosweep.runs.sandbox.hooks.write_guard import Walls
 from protosweep.runs.sandbox.journal import add_notes, notes_in
+from protosweep.runs.sandbox.named import notes_on_names
 from protosweep.runs.sandbox.private_folder import PrivateFolder, remove
 from protosweep.runs.sandbox.project import (
-    SETTINGS_SUFFIXES,
     SYSTEM_FOLDERS,
-    is_data,
-    is_everyones,
     is_under,
-    suffix_of,
 )
 from protosweep.runs.sandbox.reads import files_read, matching
 from protosweep.runs.sandbox.snapshot import Snapshot
@@ -42,7 +37,7 @@ rest=":$PATH:"; rest="${rest%%:${0%/*}:*}:${rest#*:${0%/*}:}"; rest="${rest#:}"
 export PATH="${rest%:}" PYTHONPATH="$PROTOSWEEP_HOOKS${PYTHONPATH:+:$PYTHONPATH}"
 exec "${0##*/}" "$@"
 """
-DENIED = re.compile(r"permission denied|insufficient permission|cannot be opened", re.IGNORECASE)
+DENIED = re.compile(r"permission denied|insufficient permission|cannot be opened|cross-device link", re.IGNORECASE)
 REMEDY = (
     "A run keeps what it writes at a new relative path. If it makes this anew at one, list it under 'outputs'. "
     "If all runs may change it, list it under 'shared'"
@@ -84,7 +79,7 @@ class Seal:
     def _prepare(self, hook_options: Mapping[str, Any]) -> None:
         snapshot, scratch, home = self.snapshot, self.scratch, self.snapshot.store.home
         # Compiled kernels would otherwise go to the run's own temporary folder, and be lost.
-        variables = {"TORCHINDUCTOR_CACHE_DIR": f"{tempfile.gettempdir()}/torchinductor_{getuser()}"}
+        variables = {"TORCHINDUCTOR_CACHE_DIR": f"{tempfile.gettempdir()}/torchinductor_{os.getuid()}"}
         variables |= outer_environment()
         caches = tools_folders(snapshot, variables)
         self.rules = rules_for(snapshot, caches) | {os.path.realpath(path): True for path in (self.run.path, scratch)}
@@ -114,11 +109,10 @@ class Seal:
         for name in filter(lambda name: shutil.which(name, path=search_path()), PYTHONS):
             (scratch / "bin" / name).write_text(STAND_IN)
             (scratch / "bin" / name).chmod(0o755)
+        programs = map(self.in_private_folder, search_path().split(os.pathsep))
         modules = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
         self.variables = variables | {
-            "PATH": os.pathsep.join(
-                [str(scratch / "bin"), *map(self.in_private_folder, search_path().split(os.pathsep))]
-            ),
+            "PATH": os.pathsep.join([str(scratch / "bin"), *programs]),
             "PYTHONPATH": os.pathsep.join([HOOKS, *map(self.in_private_folder, modules)]),
             "PWD": str(self.folder.inside(snapshot.project.working)),
             "TMPDIR": str(scratch / "tmp"),
@@ -160,36 +154,18 @@ class Seal:
             raise RunError(f"the run writes to {name}, which is your own and not the run's. {REMEDY}") from None
 
     def _note_the_rest(self, named: Iterable[str]) -> None:
-        """What no watch and no hook has seen, as a program in C or a shell may read it."""
+        """What the run may have read, though neither the watch nor a hook could say so."""
         snapshot, journal = self.snapshot, self.run.journal
         notes = notes_in(journal)
-        through_another_name = {
-            path for path in self.kept if snapshot.has_file(path) and self.kept[path].lstat().st_nlink > 1
+        hard_linked = {
+            path for path, kept in self.kept.items() if snapshot.has_file(path) and kept.lstat().st_nlink > 1
         }
-        read = map(snapshot.relative, self.watch.read_after_writing | through_another_name)
+        read = map(snapshot.relative, self.watch.read_after_writing | hard_linked)
         add_notes(journal, "input", set(read).difference(notes["wrote"]))
-        sources = [
-            path for path in files_read(notes, snapshot) if not is_data(path) and path in snapshot.contents.copied
-        ]
-        texts = [(suffix_of(path), snapshot.source_of(path).read_text(errors="replace")) for path in sources]
-        for suffix, text in [*((".yaml", text) for text in named), *texts]:
-            if suffix != ".py":
-                found = outside.VARIABLE_IN_TEXT.findall(text)
-                add_notes(journal, "variable", [f"{name}={self._digests.get(name, outside.ABSENT)}" for name in found])
-            for word in set(outside.PATH_IN_TEXT.findall(text)):
-                self._note_named(os.path.expanduser(word), with_folders=suffix in (*SETTINGS_SUFFIXES, ".sh"))
-
-    def _note_named(self, word: str, with_folders: bool) -> None:
-        snapshot, path = self.snapshot, self.snapshot.absolute(word)
-        if snapshot.has_file(path) and os.path.isabs(word):
-            add_notes(self.run.journal, "read", [snapshot.relative(path)])
-        elif is_under(path, [*self._ignored, *snapshot.project.roots]) or snapshot.is_sealed(path):
-            return
-        elif os.path.isfile(path):
-            add_notes(self.run.journal, "named", [word])
-        elif with_folders and os.path.isdir(path) and not is_everyones(Path(path)):
-            is_above = any(is_under(str(own), [path]) for own in (snapshot.project.folder, snapshot.store.home))
-            add_notes(self.run.journal, "named", [] if is_above else [outside.FOLDER + word.rstrip("/")])
+        for kind, text in set(
+            notes_on_names(named, files_read(notes, snapshot), snapshot, self._ignored, self._digests)
+        ):
+            add_notes(journal, kind, [text])
 
     def _refuse_changes(self) -> None:
         """The run may have had another content than the snapshot says."""

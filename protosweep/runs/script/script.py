@@ -52,7 +52,6 @@ class Script:
         self.uses_wandb = any(source.wandb for source in self.sources.values())
         self.snapshot, self.folder = snapshot, Path(snapshot.project.folder)
         self.entry_points = entry_points(self.arguments, self.folder, snapshot.has_file)
-        self.depends = [text.rstrip("/") for text in code.depends]
         self.config = Path(os.path.abspath(self.folder / Path(code.config).expanduser())) if code.config else None
         if self.config and not snapshot.has_file(self.config):
             if not self.config.is_file():

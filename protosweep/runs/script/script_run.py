@@ -27,7 +27,7 @@ LOOK_AT_FILES_SECONDS = 1.0
 
 
 class ScriptRun(SealedRun):
-    what = "the script"
+    what, grace = "the script", 10.0
 
     def __init__(self, script: Script, attempt: Attempt, settings: Settings) -> None:
         super().__init__(attempt, script.snapshot, script.sources)
@@ -63,14 +63,16 @@ class ScriptRun(SealedRun):
             return thread.submit(start_behind_the_walls).result()
 
     def _look(self, process: Process) -> Iterator[None]:
+        if process.poll() is None:
+            self.check_timeout()
         self._read_files_for_pruning()
         self.attempt.save_now_and_then()
         self.attempt.before_next_epoch()
         yield
 
     def _check_ending(self, status: int) -> None:
+        self.attempt.workspace.pause_point()  # the signal that stops the sweep may have reached the script too
         if status:
-            self.attempt.workspace.pause_point()  # the signal that stops the sweep may have reached the script too
             last = "".join(f": {line.strip()}" for line in self.readings.tail()[-1:])
             raise self.failure(f"the script {how_it_ended(status)}{last}")
 

@@ -16,6 +16,7 @@ STANDARD_LIBRARY = ("<frozen", os.path.dirname(os.__file__) + "/", HOOKS + "/")
 ONLY_ASK_IF_IT_IS_THERE = {"exists", "isfile", "isdir", "is_file", "is_dir"}
 TELL_NOTHING = {"makedirs", "mkdir", "realpath", "resolve", "checkcache", "updatecache", "getsourcefile"}
 TELL_NOTHING |= {"copyfile", "copymode", "copystat", "copy", "copy2", "move", "rmtree"}
+OUR_OWN = {"_stat", "_audit", "opened", "check", "access", "as_the_users_own", "set_bytecode"}
 MARK = "PROTOSWEEP_PYTHON_ABOVE"
 
 
@@ -164,26 +165,17 @@ class Observer:
         name = (LIST if what == PRESENCE else FILES) + pattern if pattern else what + name
         self.note("input" if self.is_sealed(path) else "outside" if os.path.lexists(path) else "absent", name)
 
-    def _stat(self, stat: Any, given: Any, *arguments: Any, **options: Any) -> Any:
+    def _stat(self, stat: Any, path: Any, *arguments: Any, **options: Any) -> Any:
         who, through = self.caller(depth=2)
-        is_ours = through & {
-            "opened",
-            "_stat",
-            "as_the_users_own",
-            "set_bytecode",
-            "did",
-            "check",
-            "_check_name",
-            "access",
-        }
-        if who != "import" and not is_ours and not through & TELL_NOTHING and options.get("dir_fd") is None:
-            only_presence = through & ONLY_ASK_IF_IT_IS_THERE
-            path, name, _ = self._located(given) if who == "project" or not only_presence else ("", "", False)
+        only_presence = through & ONLY_ASK_IF_IT_IS_THERE
+        is_telling = not through & TELL_NOTHING and not through & OUR_OWN and options.get("dir_fd") is None
+        if is_telling and (who == "project" or (who == "library" and not only_presence)):
+            own, name, _ = self._located(path)
             if name and who == "project":
-                self._looked(PRESENCE if only_presence else "" if "getsize" in through else TIME, path, name)
-            elif name and self.is_sealed(path) and os.path.isfile(path):  # it may find the content in its cache by that
-                self._looked("", path, name)
-        return stat(given, *arguments, **options)
+                self._looked(PRESENCE if only_presence else "" if "getsize" in through else TIME, own, name)
+            elif name and self.is_sealed(own) and os.path.isfile(own):
+                self._looked("", own, name)  # the library may find the content in its cache, by size and time
+        return stat(path, *arguments, **options)
 
     def install(self) -> None:
         self.note("python", f"{sys.executable}\n{sys.version.split()[0]}")

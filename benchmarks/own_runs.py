@@ -1,0 +1,85 @@
+"""What a function's run costs beyond its work, and how much the recording of inputs slows an epoch over small files."""
+
+import argparse
+import contextlib
+import io
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import protosweep
+from protosweep.system.environment import usable_cores
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--runs", type=int, default=30)
+parser.add_argument("--images", type=int, default=50_000)
+parser.add_argument("--repeats", type=int, default=3)
+options = parser.parse_args()
+FUNCTION = "def train(params, seed):\n    {work}\n    return {{'val/score': seed}}"
+WORK = {"plain": "pass", "with_torch": "import torch; torch.optim.Adam([torch.ones(1)])"}
+# Tiny images and a linear model, so that opening files is as large a part of the epoch as it can be.
+# Its time is that of its quicker batches, which other work on the machine has not slowed.
+EPOCH = """import os, sys, time, torch
+from torchvision import datasets, transforms
+images = datasets.ImageFolder(sys.argv[1], transforms.ToTensor())
+model = torch.nn.Linear(3 * 32 * 32, 100)
+optimiser = torch.optim.SGD(model.parameters(), 0.1)
+time.sleep(max(float(os.environ["PROTOSWEEP_START_AT"]) - time.time(), 0))
+times = []
+for pixels, labels in torch.utils.data.DataLoader(images, 128, shuffle=True):
+    optimiser.zero_grad()
+    torch.nn.functional.cross_entropy(model(pixels.flatten(1)), labels).backward()
+    optimiser.step()
+    times.append(time.perf_counter())
+print(float(len(times) * torch.tensor(times, dtype=float).diff().quantile(0.1)))
+"""
+
+
+def function_costs(home):
+    """From the difference between a long sweep and a short one, with one worker."""
+    for name, work in WORK.items():
+        Path(f"{name}.py").write_text(FUNCTION.format(work=work))
+        seconds = []
+        for number, runs in enumerate([2, 2, 2 + options.runs]):  # the first is for imports
+            spec = {"name": f"{name}-{number}", "method": f"{name}:train", "params": {"sweep": number}}
+            spec |= {"search": {"seeds": runs}, "resources": {"cpu": usable_cores()}}
+            started = time.perf_counter()
+            assert protosweep.sweep(spec, home=home).trained == runs
+            seconds.append(time.perf_counter() - started)
+        print(f"a function, {name}: {(seconds[2] - seconds[1]) / options.runs:.3f} s for each further run")
+
+
+def epoch_costs(home, outside):
+    jpeg = io.BytesIO()
+    Image.fromarray(np.random.default_rng(0).integers(0, 255, (32, 32, 3), np.uint8)).save(jpeg, "JPEG")
+    for root in (Path("inside"), outside):
+        for number in range(options.images):
+            (root / str(number % 100)).mkdir(parents=True, exist_ok=True)
+            (root / str(number % 100) / f"{number}.jpg").write_bytes(jpeg.getvalue())
+    Path("epoch.py").write_text(EPOCH)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    for where, folder, other in (("in the project", "inside", outside), ("outside it", str(outside), "inside")):
+        command, pairs = [sys.executable, "epoch.py", folder], []
+        spec = {"name": "epoch", "command": [*command, "{seed}"], "read": {"val/seconds": r"^([\d.]+)$"}}
+        for seed in range(options.repeats):
+            # Both at once, as a machine's speed drifts by more than is to be measured.
+            os.environ["PROTOSWEEP_START_AT"] = str(time.time() + 9)
+            with subprocess.Popen([*command[:2], other], stdout=subprocess.PIPE) as by_hand:
+                sealed = protosweep.run(spec, seed=seed, home=home).metrics["val/seconds"]
+                pairs.append((float(by_hand.stdout.read()), sealed))
+        changes = ", ".join(f"{sealed / by_hand - 1:+.1%}" for by_hand, sealed in pairs)
+        print(f"an epoch of {np.mean(pairs, 0)[0]:.1f} s, {where}: {changes}")
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    project = Path(scratch, "far/away/project")
+    project.mkdir(parents=True)
+    with contextlib.chdir(project):
+        function_costs(Path(scratch, "home"))
+        epoch_costs(Path(scratch, "home"), Path(scratch, "images"))
