@@ -72,6 +72,8 @@ class Prober:
         why = (record.error or "").rpartition("\n")[2]
         if "stopped at its timeout" in why:
             seen.problem = f"it was stopped after {duration(self.seconds)}, so what it gives at its end is not here"
+        elif why.startswith(("the run writes to", "the run opens")):
+            seen.problem = why
         elif why.startswith(("the script exited", "the script was killed")):
             seen.problem = why
             if not seen.metrics and not any(option.is_required for option in seen.options.values()):

@@ -45,7 +45,7 @@ def owners_of(module: str) -> set[Installed]:
 
 
 @functools.lru_cache(8)
-def _asked(program: str, _changed_at: int) -> tuple[str, list[str]]:
+def _asked(program: str, _changed_at: int, _pythonpath: str | None) -> tuple[str, list[str]]:
     """Its own path, as `program` may be a wrapper, and where it finds modules."""
     code = "import json, sys; print(json.dumps([sys.executable, sys.path]))"
     with suppress(OSError, ValueError, IndexError):
@@ -57,7 +57,7 @@ def _asked(program: str, _changed_at: int) -> tuple[str, list[str]]:
 
 def _about(python: str) -> tuple[str, list[str]]:
     program = shutil.which(python, path=search_path())
-    return _asked(program, os.lstat(program).st_ctime_ns) if program else ("", [])
+    return _asked(program, os.lstat(program).st_ctime_ns, os.environ.get("PYTHONPATH")) if program else ("", [])
 
 
 def shortest_name(executable: str) -> str:
@@ -72,6 +72,7 @@ def _versions_in(site: str, _changed_at: int) -> dict[str, str]:
 
 
 def version_for(python: str, package: str) -> str | None:
-    """With no `python`, for this one."""
-    sites = filter(os.path.isdir, _about(python)[1] if python else sys.path)
+    """`python` may also be a folder of packages. If it is empty, this Python is meant."""
+    places = [python] if os.path.isdir(python) else _about(python)[1] if python else sys.path
+    sites = filter(os.path.isdir, places)
     return next(filter(None, (_versions_in(site, os.stat(site).st_mtime_ns).get(package) for site in sites)), None)

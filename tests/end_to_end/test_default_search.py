@@ -85,9 +85,9 @@ def test_a_stopped_search_says_so_and_goes_on_within_its_budget(stop_after, monk
 
 
 @pytest.mark.parametrize("retries", [False, True])
-def test_a_failed_configuration_costs_one_run_and_the_same_command_tries_it_again(retries, monkeypatch):
+def test_a_failed_configuration_costs_one_run_and_the_same_command_tries_it_again(retries, home):
     spec = SPEC | {"params": {"lr": 0.01}, "space": {"width": WIDTHS}, "search": {"metric": "val/acc"}}
-    failing = support.write("home/cache/failing", "")
+    failing = support.write(home / "cache/failing", "")
     first = protosweep.sweep(spec)
     assert [run["state"] for run in searched_runs(first) if run["params"]["width"] == 64] == ["failed"]
     assert first.winner == {"width": 32} and "finished, with failures" in first.table.state

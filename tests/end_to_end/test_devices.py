@@ -107,7 +107,8 @@ def test_work_that_holds_a_gpu_which_torch_cannot_use_fails_and_says_why(tiny, s
         plan = Plan(load_spec(spec, ["resources.gpu=0"]), store)
         job = plan.job(plan.main, 0, False)
         record = runner.run(job, Workspace(store, holds_gpu=True))
-        assert record.state == "failed" and f"holds a GPU that torch cannot use: {OLD_DRIVER}" in record.error
+        cause = OLD_DRIVER if spec is tiny else ""  # a function's own process has this machine's real driver
+        assert record.state == "failed" and f"holds a GPU that torch cannot use: {cause}" in record.error
         with monkeypatch.context() as node:
             node.setenv(devices.LOGICAL_GPUS, "1")
             assert runner.run(job, Workspace(store, holds_gpu=True)).state == "done"

@@ -58,6 +58,28 @@ def test_an_arm_is_not_compared_with_runs_from_before_an_upgrade(kind, far, monk
     assert score(spec) == 22
 
 
+@script_or_function
+def test_packages_that_the_run_adds_to_its_path_count_too(kind, far):
+    install(far / "site-packages", "1.0", 1)
+    spec = spec_of(kind, f'sys.path.append("{far}/site-packages")\nfrom solver import VALUE as score', x=[1, 2])
+    assert protosweep.sweep(spec).finished and protosweep.sweep(spec).trained == 0
+    install(far / "site-packages", "2.0", 22)
+    assert score(spec) == 22
+
+
+def test_a_checkpoint_that_is_renamed_over_the_projects_and_read_back_is_not_an_old_one():
+    support.write("best.pt", "5")
+    body = 'pathlib.Path("new").write_text(str(x))\nos.replace("new", "best.pt")\nscore = open("best.pt").read()'
+    assert protosweep.sweep(spec_of("script", body, x=[1, 2])).winner == {"x": 2}
+
+
+def test_another_jobs_large_log_fails_no_run(monkeypatch):
+    os.truncate(support.write("other.log", ""), project.MAX_COPIED_FILE_BYTES + 1)
+    support.before_each_run(monkeypatch, lambda: os.system("echo more >> other.log"))
+    spec = spec_of("script", 'score = os.system("tail -c 1 other.log")', x=[1, 2])
+    assert protosweep.sweep(spec).finished
+
+
 def test_another_environment_on_the_path_counts_by_its_versions(far, monkeypatch):
     found, path = [], os.environ["PATH"]
     for name, version, value in [("a", "1.0", 1), ("b", "1.0", 2), ("c", "2.0", 3)]:

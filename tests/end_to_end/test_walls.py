@@ -68,6 +68,10 @@ def test_a_file_in_a_folder_that_is_linked_whole_cannot_be_removed(linked_data, 
     assert len(os.listdir("data")) == 3
 
 
+def test_a_file_that_could_not_be_read_is_no_refused_write(linked_data):
+    assert score(shell("echo 'data/1.txt cannot be opened, and is skipped'; echo val=1")) == 1
+
+
 def test_a_file_that_is_only_opened_for_update_is_refused_as_that(linked_data):
     with pytest.raises(WorkError, match=r"opens data/1.txt for update.*mode 'r'"):
         protosweep.run(spec_of("script", 'open("data/1.txt", "r+")'))
@@ -80,6 +84,8 @@ def test_torch_cannot_save_over_a_linked_file(landlock, linked_data, monkeypatch
     with pytest.raises(WorkError, match=r"writes to data/1\.txt"):
         protosweep.run(spec_of("function", 'import torch\ntorch.save({}, "data/1.txt")'))
     assert Path("data/1.txt").read_text() == "original"
+    spec = spec_of("function", "import torch.distributed.nn\nscore = 1")  # that makes a temporary folder
+    assert "".join(protosweep.logs(protosweep.run(spec).id)) == ""
 
 
 def test_a_module_cannot_write_to_the_project_when_it_is_imported():

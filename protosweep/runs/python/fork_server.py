@@ -14,6 +14,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -60,7 +61,6 @@ class Server:
 
     def close(self) -> None:
         self.socket.close()
-        self.process.kill()
         self.process.wait()
 
 
@@ -142,11 +142,13 @@ def _serve(libraries: list[str]) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm sends it to every process, and the run needs its parent
     gc.disable()
     main = importlib.import_module(MAIN).main
-    for name in libraries:
-        with suppress(Exception):  # it may be the name of a class, and the run itself says what else is wrong
-            importlib.import_module(name)
-    if torch := sys.modules.get("torch"):
-        torch.compiler.disable(len)  # imports the compiler, as every optimiser's first step would
+    # A temporary folder that a library makes now would be outside each run's own, which would try to remove it.
+    with tempfile.TemporaryDirectory() as tempfile.tempdir:
+        for name in libraries:
+            with suppress(Exception):  # it may be the name of a class, and the run itself says what else is wrong
+                importlib.import_module(name)
+        if torch := sys.modules.get("torch"):
+            torch.compiler.disable(len)  # imports the compiler, as every optimiser's first step would
     gc.freeze()
     gc.enable()
     if order := next(_orders(socket.socket(fileno=os.dup(0))), None):

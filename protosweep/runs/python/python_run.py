@@ -18,6 +18,7 @@ from protosweep.runs.sandbox.snapshot import Snapshot
 from protosweep.runs.sealed_run import SealedRun
 from protosweep.store import Record
 from protosweep.store.records import read_record
+from protosweep.system.environment import source_hash
 from protosweep.system.files import read_json, typed
 
 _libraries: dict[tuple[str, str], list[str]] = {}  # by snapshot and method
@@ -57,6 +58,7 @@ class PythonRun(SealedRun):
 
     def run(self) -> Iterator[None]:
         yield from self.proceed(self.job.params)
+        self.record.environment.setdefault("source", source_hash())
         if results := self.readings.results():
             self.record.history, self.record.steps = self.readings.curve()
             conclude(self.record, results, "val", "test")

@@ -16,6 +16,7 @@ from protosweep.runs.sandbox.snapshot import CHANGED, Snapshot
 from protosweep.system import packages
 from protosweep.system.environment import variable_digests
 from protosweep.system.files import digest, file_digest, files_under
+from protosweep.system.secrets import is_secret_file
 
 FOLDER, PACKAGE, VARIABLE = "the folder ", "the package ", "the variable "
 KINDS = (FILES, LIST, NAMES, PRESENCE, TIME, FOLDER, PACKAGE, VARIABLE)
@@ -84,7 +85,7 @@ def _files(notes: Notes, snapshot: Snapshot, since: float) -> Iterator[tuple[str
     yield from ((name, WRITTEN) for name in notes["wrote"] if not is_in_the_project(name, snapshot))
     for name in dict.fromkeys(notes["named"] + notes["absent"] + notes["made"] + notes["outside"]):
         kind, text = parts_of(name)
-        if is_under(path := snapshot.absolute(text), left_out):
+        if is_under(path := snapshot.absolute(text), left_out) or is_secret_file(path):
             continue
         statuses = _statuses(kind, path)
         are_new = [status.st_ctime >= since for status in statuses.values()]
@@ -97,18 +98,22 @@ def _files(notes: Notes, snapshot: Snapshot, since: float) -> Iterator[tuple[str
             yield text, WRITTEN
 
 
+def _name_of_python(executable: str, snapshot: Snapshot) -> str:
+    in_the_project = executable.rpartition("/.view")[2]
+    if is_under(in_the_project, snapshot.project.roots):
+        return os.path.join(".", snapshot.relative(in_the_project))
+    return packages.shortest_name(executable)
+
+
 def _packages(notes: Notes, snapshot: Snapshot, since: float) -> Iterator[tuple[str, str]]:
-    for python, _, module in (note.partition("\n") for note in notes["package"]):
-        if "function" in notes:
-            label = ""
-        elif is_under(python.rpartition("/.view")[2], snapshot.project.roots):  # the project's own environment
-            label = FOR + os.path.join(".", snapshot.relative(python.rpartition("/.view")[2]))
-        else:
-            label = FOR + packages.shortest_name(python)
+    for executable, _, module in (note.partition("\n") for note in notes["package"]):
+        python = "" if "function" in notes else FOR + _name_of_python(executable, snapshot)
         owners = packages.owners_of(module)
-        for owner in owners:
-            if not owner.name.startswith("protosweep"):
-                yield PACKAGE + owner.name + label, owner.version if owner.installed_at < since else CHANGED
+        for owner in (one for one in owners if not one.name.startswith("protosweep")):
+            name = PACKAGE + owner.name + python
+            if state_of(name, snapshot) != owner.version:  # the run has added that folder to its path
+                name = PACKAGE + owner.name + FOR + os.path.dirname(module)
+            yield name, owner.version if owner.installed_at < since else CHANGED
         path = f"{module}/__init__.py" if os.path.isdir(module) else f"{module.removesuffix('.py')}.py"
         if not owners and os.path.isfile(path):  # no installer has given it a version
             yield path, state_of(path, snapshot)

@@ -21,8 +21,9 @@ from protosweep.runs.sandbox.private_folder import PrivateFolder, remove
 from protosweep.runs.sandbox.project import (
     SYSTEM_FOLDERS,
     is_under,
+    suffix_of,
 )
-from protosweep.runs.sandbox.reads import files_read, matching
+from protosweep.runs.sandbox.reads import PROSE_SUFFIXES, files_read, matching
 from protosweep.runs.sandbox.snapshot import Snapshot
 from protosweep.runs.sandbox.walls import rules_for, tools_folders
 from protosweep.runs.sandbox.watch import Watch
@@ -37,7 +38,7 @@ rest=":$PATH:"; rest="${rest%%:${0%/*}:*}:${rest#*:${0%/*}:}"; rest="${rest#:}"
 export PATH="${rest%:}" PYTHONPATH="$PROTOSWEEP_HOOKS${PYTHONPATH:+:$PYTHONPATH}"
 exec "${0##*/}" "$@"
 """
-DENIED = re.compile(r"permission denied|insufficient permission|cannot be opened|cross-device link", re.IGNORECASE)
+DENIED = re.compile(r"permission denied|insufficient permission|cross-device link", re.IGNORECASE)
 REMEDY = (
     "A run keeps what it writes at a new relative path. If it makes this anew at one, list it under 'outputs'. "
     "If all runs may change it, list it under 'shared'"
@@ -83,6 +84,8 @@ class Seal:
         variables |= outer_environment()
         caches = tools_folders(snapshot, variables)
         self.rules = rules_for(snapshot, caches) | {os.path.realpath(path): True for path in (self.run.path, scratch)}
+        if hook_options.get("settings_seen"):
+            del self.rules[str(home)]  # that of `init` is thrown away, and would keep new names out of /tmp
         digests, starts = variable_digests(), list(map(float, notes_in(self.run.journal)["start"]))
         drivers = digests if self.drivers is None else self.drivers
         self._digests = {
@@ -140,7 +143,11 @@ class Seal:
             words = [word for word in [*quoted, *re.findall(r"[^\s:]+", line)[1:]] if re.search(r"[./]\w", word)]
             paths = [os.path.realpath(os.path.join(self.variables["PWD"], word)) for word in words + quoted]
             walls = Walls(self.rules)
-            self._denied += [f"write {path}" for path in paths if not walls.allows(path, not os.path.exists(path))][-1:]
+            closed = [path for path in paths if not walls.allows(path, changes_its_name=not os.path.exists(path))]
+            # It may have been a read that the file's own mode refused.
+            self._denied += [
+                f"write {path}" for path in closed if os.access(path, os.R_OK) or not os.path.exists(path)
+            ][-1:]
 
     def _refuse_writing(self, error: str = "") -> None:
         soft = self.noted("denied")[-1:] if "a run may not change this" in error or DENIED.search(error) else []
@@ -178,8 +185,12 @@ class Seal:
 
         live = (files_read(notes, snapshot) | paths_in(notes["input"])) & linked.keys() | paths_in(notes["live"])
         changed = {path for path in live - {snapshot.project.spec} if not snapshot.is_unchanged(path)}
-        add_notes(self.run.journal, "covered", [path for path in changed if is_under(path, snapshot.project.shared)])
-        if names := sorted(snapshot.relative(path) for path in changed if not is_under(path, snapshot.project.shared)):
+        # A large log that grows is another job's, and it was its reader whom the watch saw.
+        expected = {
+            path for path in changed if is_under(path, snapshot.project.shared) or suffix_of(path) in PROSE_SUFFIXES
+        }
+        add_notes(self.run.journal, "covered", expected)
+        if names := sorted(map(snapshot.relative, changed - expected)):
             raise RunError(
                 f"{listing(names)} changed after the sweep had started, and the run reads your own file and no copy"
             )

@@ -66,7 +66,9 @@ class Watch(ExitStack):
         self.callback(lambda: threading.Thread(target=self._inotify.close, daemon=True).start())
         add = self._inotify.add_watch
         for path in snapshot.contents.folders:
-            self._own[add(self.root + path, READ | flags.MODIFY | flags.CLOSE_WRITE | flags.MOVED_FROM)] = path
+            self._own[
+                add(self.root + path, READ | flags.MODIFY | flags.CLOSE_WRITE | flags.MOVED_FROM | flags.MOVED_TO)
+            ] = path
         os.listdir(self.root)
         if not self._inotify.read(0):
             raise OSError("this file system takes watches, and reports nothing")
@@ -102,7 +104,7 @@ class Watch(ExitStack):
                 self._note("list", folder)
         elif not self.snapshot.has_file(path):
             return
-        elif event.mask & flags.MODIFY:
+        elif event.mask & (flags.MODIFY | flags.MOVED_TO):
             self.modified.add(path)
         elif path not in self.modified:  # also if it was only mapped, or got another name, under which it is not seen
             self._note("read", path)
