@@ -19,25 +19,35 @@ from protosweep.system.environment import usable_cores
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--runs", type=int, default=30)
 parser.add_argument("--images", type=int, default=50_000)
-parser.add_argument("--repeats", type=int, default=3)
+parser.add_argument("--repeats", type=int, default=2)
 options = parser.parse_args()
 FUNCTION = "def train(params, seed):\n    {work}\n    return {{'val/score': seed}}"
 WORK = {"plain": "pass", "with_torch": "import torch; torch.optim.Adam([torch.ones(1)])"}
 # Tiny images and a linear model, so that opening files is as large a part of the epoch as it can be.
-# Its time is that of its quicker batches, which other work on the machine has not slowed.
 EPOCH = """import os, sys, time, torch
 from torchvision import datasets, transforms
 images = datasets.ImageFolder(sys.argv[1], transforms.ToTensor())
 model = torch.nn.Linear(3 * 32 * 32, 100)
 optimiser = torch.optim.SGD(model.parameters(), 0.1)
 time.sleep(max(float(os.environ["PROTOSWEEP_START_AT"]) - time.time(), 0))
-times = []
+os.sched_setaffinity(0, {0})
+started = time.process_time()
 for pixels, labels in torch.utils.data.DataLoader(images, 128, shuffle=True):
     optimiser.zero_grad()
     torch.nn.functional.cross_entropy(model(pixels.flatten(1)), labels).backward()
     optimiser.step()
-    times.append(time.perf_counter())
-print(float(len(times) * torch.tensor(times, dtype=float).diff().quantile(0.1)))
+print(time.process_time() - started)
+"""
+# The same files, only opened and read. It prints the best pass's microseconds for each.
+READING = """import glob, sys, time
+paths, seconds = glob.glob(sys.argv[1] + "/*/*.jpg"), []
+for _ in range(3):
+    started = time.process_time()
+    for path in paths:
+        with open(path, "rb") as file:
+            file.read()
+    seconds.append(time.process_time() - started)
+print(1e6 * min(seconds) / len(paths))
 """
 
 
@@ -63,17 +73,21 @@ def epoch_costs(home, outside):
             (root / str(number % 100)).mkdir(parents=True, exist_ok=True)
             (root / str(number % 100) / f"{number}.jpg").write_bytes(jpeg.getvalue())
     Path("epoch.py").write_text(EPOCH)
+    Path("reading.py").write_text(READING)
     os.environ["OMP_NUM_THREADS"] = "1"
     for where, folder, other in (("in the project", "inside", outside), ("outside it", str(outside), "inside")):
         command, pairs = [sys.executable, "epoch.py", folder], []
         spec = {"name": "epoch", "command": [*command, "{seed}"], "read": {"val/seconds": r"^([\d.]+)$"}}
         for seed in range(options.repeats):
-            # Both at once, as a machine's speed drifts by more than is to be measured.
+            # Both take turns on one core, as a machine's speed drifts by more than is to be measured.
             os.environ["PROTOSWEEP_START_AT"] = str(time.time() + 9)
             with subprocess.Popen([*command[:2], other], stdout=subprocess.PIPE) as by_hand:
                 sealed = protosweep.run(spec, seed=seed, home=home).metrics["val/seconds"]
                 pairs.append((float(by_hand.stdout.read()), sealed))
         changes = ", ".join(f"{sealed / by_hand - 1:+.1%}" for by_hand, sealed in pairs)
+        command[1] = spec["command"][1] = "reading.py"
+        plain, sealed = float(subprocess.check_output(command)), protosweep.run(spec, home=home).metrics["val/seconds"]
+        print(f"reading a file {where}: {sealed:.1f} µs, and {plain:.1f} µs by hand")
         print(f"an epoch of {np.mean(pairs, 0)[0]:.1f} s, {where}: {changes}")
 
 
@@ -81,5 +95,6 @@ with tempfile.TemporaryDirectory() as scratch:
     project = Path(scratch, "far/away/project")
     project.mkdir(parents=True)
     with contextlib.chdir(project):
-        function_costs(Path(scratch, "home"))
+        if options.runs:
+            function_costs(Path(scratch, "home"))
         epoch_costs(Path(scratch, "home"), Path(scratch, "images"))

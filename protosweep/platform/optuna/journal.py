@@ -55,7 +55,9 @@ class Journal:
             self.studies = {}
 
     def close(self) -> None:
-        if self.sweep.manifest.searches and (not self.studies or self.written != self._outcomes(running=False)):
+        # The order counts too: a configuration whose file was damaged is added last.
+        is_current = self.studies and list(self.written.items()) == list(self._outcomes(running=False).items())
+        if self.sweep.manifest.searches and not is_current:
             self._write_anew(running=False)
 
     def _keys_of(self, tag: str) -> list[str]:
