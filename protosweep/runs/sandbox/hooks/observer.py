@@ -1,4 +1,4 @@
-"""Notes in a run's journal what its Python reads, looks for and imports. `../reads.py` explains the notes."""
+"""Notes in a run's journal what its Python reads, looks for and imports. `../journal.py` explains the notes."""
 
 from __future__ import annotations
 
