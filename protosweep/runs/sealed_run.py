@@ -112,18 +112,22 @@ class SealedRun(ABC):
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(LOOK_EVERY_SECONDS)
                 yield b""
-        deadline, last_value_at = time.monotonic() + DRAIN_SECONDS, 0.0
+        yield from self._output_after_exit(pipe)
+
+    def _output_after_exit(self, pipe: int) -> Iterator[bytes]:
+        """A child that prints for ever is cut off. The run fails if the second half of the wait still gave figures."""
+        exited, values_halfway = time.monotonic(), None
         while select.select([pipe], [], [], QUIET_SECONDS)[0] and (piece := os.read(pipe, 2**16)):
-            values_before = self.readings.values_read
             yield piece
-            if self.readings.values_read > values_before:
-                last_value_at = time.monotonic()
-            if time.monotonic() > deadline:
-                if last_value_at > deadline - QUIET_SECONDS:
-                    raise self.failure(
-                        f"figures were still being printed {duration(DRAIN_SECONDS)} after {self.what} exited"
-                    )
-                return
+            waited = time.monotonic() - exited
+            if values_halfway is None:
+                values_halfway = self.readings.values_read if waited > DRAIN_SECONDS / 2 else None
+            elif waited > DRAIN_SECONDS:
+                if self.readings.values_read == values_halfway:
+                    return
+                raise self.failure(
+                    f"figures were still being printed {duration(DRAIN_SECONDS)} after {self.what} exited"
+                )
 
     def _read(self, printed: list[str], appended: Lines, ending: bytes = b"") -> None:
         values_before = self.readings.values_read
