@@ -31,6 +31,8 @@ model = torch.nn.Linear(3 * 32 * 32, 100)
 optimiser = torch.optim.SGD(model.parameters(), 0.1)
 time.sleep(max(float(os.environ["PROTOSWEEP_START_AT"]) - time.time(), 0))
 os.sched_setaffinity(0, {0})
+if "hooked" in sys.argv:
+    sys.addaudithook(lambda event, arguments: None)
 started = time.process_time()
 for pixels, labels in torch.utils.data.DataLoader(images, 128, shuffle=True):
     optimiser.zero_grad()
@@ -89,6 +91,24 @@ def epoch_costs(home, outside):
         plain, sealed = float(subprocess.check_output(command)), protosweep.run(spec, home=home).metrics["val/seconds"]
         print(f"reading a file {where}: {sealed:.1f} µs, and {plain:.1f} µs by hand")
         print(f"an epoch of {np.mean(pairs, 0)[0]:.1f} s, {where}: {changes}")
+    floor_costs(outside)
+
+
+def floor_costs(outside):
+    """With no protosweep: what any recording from Python costs, and what a private folder's links add to that."""
+    subprocess.run(["cp", "-rs", Path("inside").absolute(), "linked"], check=True)
+    for what, arguments in [
+        ("nothing", ["inside"]),
+        ("an empty hook", ["inside", "hooked"]),
+        ("links too", ["linked", "hooked"]),
+    ]:
+        changes = []
+        for _ in range(options.repeats):
+            os.environ["PROTOSWEEP_START_AT"] = str(time.time() + 9)
+            with subprocess.Popen([sys.executable, "epoch.py", outside], stdout=subprocess.PIPE) as plain:
+                seconds = float(subprocess.check_output([sys.executable, "epoch.py", *arguments]))
+                changes.append(f"{seconds / float(plain.stdout.read()) - 1:+.1%}")
+        print(f"an epoch by hand, with {what}: {', '.join(changes)}")
 
 
 with tempfile.TemporaryDirectory() as scratch:

@@ -17,7 +17,7 @@ from protosweep.runs.process_group import Process, process_group
 from protosweep.runs.readers.readings import Readings
 from protosweep.runs.sandbox.journal import notes_in
 from protosweep.runs.sandbox.outside import PACKAGE
-from protosweep.runs.sandbox.project import is_data
+from protosweep.runs.sandbox.project import is_data, is_under
 from protosweep.runs.sandbox.reads import PROSE_SUFFIXES, files_read, inputs_of
 from protosweep.runs.sandbox.seal import Seal
 from protosweep.runs.sandbox.snapshot import Snapshot
@@ -33,9 +33,8 @@ LOOK_EVERY_SECONDS = 0.1
 # Once the script has exited, a filter such as `tee` may still hold its last lines.
 QUIET_SECONDS, DRAIN_SECONDS = 2.0, 30.0
 OLD_CHECKPOINT = "the runs went on from an old checkpoint"
-NAMES_A_CHECKPOINT = re.compile(
-    r"ckpt|checkpoint|epoch|last|best|model|state|weights|\.(pth?|safetensors|keras)$", re.I
-)
+# A run may edit its copy of a text. Any other file that it reads and then writes may hold what it has learned.
+PLAIN_TEXT = re.compile(r"(?!.*(ckpt|checkpoint|epoch|last|best|model|state|weights)).*\.(txt|[ct]sv|jsonl?)", re.I)
 
 
 class SealedRun(ABC):
@@ -72,10 +71,11 @@ class SealedRun(ABC):
             try:
                 yield from self._follow()
             finally:
-                self.record.starts[-1].went_on = self.seal.went_on or bool(self.seal.noted("resumed"))
-            if self.seal.noted("sigterm"):
+                start, notes = self.record.starts[-1], self.seal.notes()
+                start.went_on, start.appended = self.seal.watch.went_on or bool(notes["resumed"]), notes["appended"]
+            if notes["sigterm"]:
                 raise self.failure(f"{self.what} got SIGTERM, so it has not finished: the same command goes on")
-        self.record.starts[-1].went_on |= self.seal.went_on  # the watch has only now seen everything
+        start.went_on |= self.seal.watch.went_on  # the watch has only now seen everything
         self._record_inputs()
 
     def _follow(self) -> Iterator[None]:
@@ -93,7 +93,7 @@ class SealedRun(ABC):
                 log.write(piece)
                 log.flush()
                 self._read(printed.add(piece), appended)
-                if self.seal.went_on and not start.went_on:
+                if self.seal.watch.went_on and not start.went_on:
                     start.went_on = True
                     self.attempt.save()
                 yield from self._look(process)
@@ -183,9 +183,9 @@ class SealedRun(ABC):
         files = [(path, one) for path, top in self.seal.kept.items() for one in (top, *top.rglob("*"))]
         written = {re.sub(r"\d+", "0", path + str(one).removeprefix(str(self.seal.kept[path]))) for path, one in files}
         read = [path for path in self.sources if is_data(path) and not path.endswith((*PROSE_SUFFIXES, ".cache"))]
-        alike = [path for path in read if re.sub(r"\d+", "0", path) in written and not path.startswith(tuple(covered))]
+        alike = [path for path in read if re.sub(r"\d+", "0", path) in written and not is_under(path, covered)]
         names = sorted(map(self.snapshot.relative, alike))
-        if checkpoints := list(filter(NAMES_A_CHECKPOINT.search, names)):
+        if checkpoints := [name for name in names if not PLAIN_TEXT.fullmatch(name)]:
             self.record.marks.append(
                 f"{OLD_CHECKPOINT}: they read the project's own {listing(checkpoints, 3)}, and wrote its like. "
                 "List it under 'outputs' to start without it, or under 'depends' if it is meant"

@@ -15,11 +15,15 @@ State = Literal["running", "done", "failed", "pruned", "interrupted"]
 
 @dataclass
 class Start:
-    """Where an attempt begins in the log and the lines of figures. It `went_on` if it read an earlier one's files."""
+    """Where an attempt begins in the log and the lines of figures. It `went_on` if it read an earlier one's files.
+
+    `appended` are the names of the files that it added to.
+    """
 
     log: int
     lines: int
     went_on: bool = False
+    appended: list[str] = field(default_factory=list)
 
 
 @dataclass

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ABOVE = "_above"  # in a run's files, it stands for `..`
+VIEW = ".view"
 VIEW_STATE = ".state.json"  # in a private folder, it says which snapshot that shows
 
 
@@ -28,7 +29,7 @@ class RunFolder:
     log = _File("output.log")
     out = _File("out")  # the folder that a method is given to write to
     work = _File("work")  # what the run wrote at relative paths
-    view = _File(".view")  # its private folder, while it runs
+    view = _File(VIEW)  # its private folder, while it runs
     journal = _File(".journal")  # what it has read so far. Once it has finished, its record says that
     own_mlflow = _File("mlflow.db")  # what the method logged to MLflow by itself
     metric_lines = _File("metrics.jsonl")

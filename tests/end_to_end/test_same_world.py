@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -78,6 +79,26 @@ def test_another_jobs_large_log_fails_no_run(monkeypatch):
     support.before_each_run(monkeypatch, lambda: os.system("echo more >> other.log"))
     spec = spec_of("script", 'score = os.system("tail -c 1 other.log")', x=[1, 2])
     assert protosweep.sweep(spec).finished
+
+
+def test_a_large_log_that_a_run_really_reads_may_not_change(monkeypatch):
+    os.truncate(support.write("other.log", ""), project.MAX_COPIED_FILE_BYTES + 1)
+    support.before_each_run(monkeypatch, lambda: os.system("echo more >> other.log"))
+    (run,) = protosweep.sweep(spec_of("script", 'score = len(open("other.log").read())', x=[1])).runs
+    assert "other.log changed after the sweep had started" in run["error"]
+
+
+def test_data_in_shared_memory_counts():
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        spec = spec_of("script", f'score = open("{folder}" + "/table").read()')
+        assert [support.write(f"{folder}/table", text) and score(spec) for text in "12"] == [1, 2]
+
+
+def test_an_old_checkpoint_under_any_name_stops_the_sweep():
+    support.write("agent.pkl", "5")
+    body = 'score = x + int(open("agent.pkl").read())\nopen("agent.pkl", "w").write(str(score))'
+    with pytest.raises(InputError, match=r"agent.pkl.*'outputs'"):
+        protosweep.sweep(spec_of("script", body, x=[1, 2]))
 
 
 def test_another_environment_on_the_path_counts_by_its_versions(far, monkeypatch):

@@ -8,7 +8,6 @@ import atexit
 import contextlib
 import functools
 import importlib
-import shutil
 import sys
 import uuid
 from pathlib import Path
@@ -18,7 +17,7 @@ from protosweep.errors import InputError, RunError
 from protosweep.runs.process_group import how_it_ended, process_group
 from protosweep.runs.python.imports import attribute_of, last_resorts, module_named, module_of
 from protosweep.runs.python.python_run import ending_in, start_sealed
-from protosweep.runs.sandbox.private_folder import PrivateFolder
+from protosweep.runs.sandbox.private_folder import PrivateFolder, remove
 from protosweep.runs.sandbox.seal import Seal
 from protosweep.runs.sandbox.snapshot import Snapshot
 from protosweep.store import RunFolder
@@ -49,7 +48,7 @@ def _described(name: str, snapshot: Snapshot) -> dict[str, Any]:
     except RunError as error:
         raise InputError(str(error)) from None
     finally:
-        shutil.rmtree(seal.run.path, ignore_errors=True)
+        remove(seal.run.path)
     return found
 
 

@@ -164,14 +164,15 @@ class Readings:
                 if not any(states):  # otherwise the last attempt had nothing left to do, and began its file anew
                     raise
                 states.append([])
-            went_on = [start.went_on for start in self.starts]
+            starts = self.starts
             if not all(name in one for one in held):
                 states = attempts.split_where_steps_go_back(states[-1])
-                went_on = [True] * len(states)
+                starts = [Start(0, 0, went_on=True)] * len(states)
             points: list[Point] = []
-            for (new, was_added_to), had_files in zip(attempts.by_attempt(states), went_on, strict=True):
+            for (new, was_added_to), start in zip(attempts.by_attempt(states), starts, strict=True):
                 # A script's own file that begins as it did may also have been written anew, with the same figures.
-                goes_on = had_files or (was_added_to and not source.wandb)
+                appended = source.wandb or any(path.name in start.appended for path in find(source.file or "-"))
+                goes_on = start.went_on or (was_added_to and not appended)
                 points = points[: attempts.still_standing(points, new, goes_on)] + new
             self.series.pop(metric, None)
             for point in points:

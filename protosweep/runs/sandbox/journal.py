@@ -3,12 +3,13 @@
 The kinds of note:
 
     read, list          a file of the project that was read, or a folder that was listed
-    live                the same file, but the user's own, by its absolute path
+    live                the same file, but the user's own, through a link or by its absolute path
     searched, names     a folder that an import listed, or that the project's own code did
     input               anything else of the project, by its name in a record
     outside, absent     the same for what is outside the project, and was there or was not
     named               the same for what its command or its code spells out
     made, wrote         a file that was new when the run read it, or that the run wrote from its start
+    appended            the last part of the name of a file that the run added to
     package, variable   what was imported, with the Python that did so; what was read of the environment
     missed              `copied` or `linked`: those files could not be watched
     covered             a path whose content is in the run's key already

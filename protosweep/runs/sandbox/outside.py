@@ -13,6 +13,7 @@ from protosweep.runs.sandbox.hooks.observer import FILES, LIST, NAMES, PRESENCE,
 from protosweep.runs.sandbox.journal import Notes
 from protosweep.runs.sandbox.project import MAX_COPIED_FILE_BYTES, is_under, stamp_of, suffix_of
 from protosweep.runs.sandbox.snapshot import CHANGED, Snapshot
+from protosweep.store.run_folder import VIEW
 from protosweep.system import packages
 from protosweep.system.environment import variable_digests
 from protosweep.system.files import digest, file_digest, files_under
@@ -99,7 +100,7 @@ def _files(notes: Notes, snapshot: Snapshot, since: float) -> Iterator[tuple[str
 
 
 def _name_of_python(executable: str, snapshot: Snapshot) -> str:
-    in_the_project = executable.rpartition("/.view")[2]
+    in_the_project = executable.rpartition(f"/{VIEW}")[2]
     if is_under(in_the_project, snapshot.project.roots):
         return os.path.join(".", snapshot.relative(in_the_project))
     return packages.shortest_name(executable)

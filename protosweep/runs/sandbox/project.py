@@ -38,6 +38,12 @@ SYSTEM_FOLDERS = {
 PROTOSWEEP = str(Path(__file__).parents[2])
 
 
+def folders_without_data() -> list[str]:
+    """Those of the system, apart from the places in them where people put data."""
+    inner = {entry.path for folder in ("/dev", "/run") if os.path.isdir(folder) for entry in os.scandir(folder)}
+    return sorted((SYSTEM_FOLDERS | inner) - {"/tmp", "/var", "/dev", "/dev/shm", "/run", "/run/media"})
+
+
 def is_under(path: str, folders: Iterable[str]) -> bool:
     return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
 

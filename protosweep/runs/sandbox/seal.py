@@ -15,14 +15,10 @@ from protosweep.errors import RunError, listing
 from protosweep.runs.sandbox.hooks import sitecustomize
 from protosweep.runs.sandbox.hooks.observer import FILES
 from protosweep.runs.sandbox.hooks.write_guard import Walls
-from protosweep.runs.sandbox.journal import add_notes, notes_in
+from protosweep.runs.sandbox.journal import Notes, add_notes, notes_in
 from protosweep.runs.sandbox.named import notes_on_names
 from protosweep.runs.sandbox.private_folder import PrivateFolder, remove
-from protosweep.runs.sandbox.project import (
-    SYSTEM_FOLDERS,
-    is_under,
-    suffix_of,
-)
+from protosweep.runs.sandbox.project import folders_without_data, is_under, suffix_of
 from protosweep.runs.sandbox.reads import PROSE_SUFFIXES, files_read, matching
 from protosweep.runs.sandbox.snapshot import Snapshot
 from protosweep.runs.sandbox.walls import rules_for, tools_folders
@@ -91,7 +87,7 @@ class Seal:
         self._digests = {
             name: digests[name] if digests.get(name) == drivers.get(name) else "" for name in {*digests, *drivers}
         }
-        self._ignored = [*SYSTEM_FOLDERS - {"/tmp", "/var"}, str(scratch), *map(str, snapshot.store.own_folders())]
+        self._ignored = [*folders_without_data(), str(scratch), *map(str, snapshot.store.own_folders())]
         options = {
             "root": self.folder.root,
             "folder": snapshot.project.folder,
@@ -128,13 +124,9 @@ class Seal:
         own = os.path.normpath(path)
         return self.folder.root + own if self.snapshot.covers(own) else path
 
-    @property
-    def went_on(self) -> bool:
-        return self.watch.went_on
-
-    def noted(self, kind: str) -> list[str]:
-        """In this stay."""
-        return notes_in(self.run.journal, self._earlier)[kind]
+    def notes(self) -> Notes:
+        """Of this stay."""
+        return notes_in(self.run.journal, self._earlier)
 
     def printed(self, line: str) -> None:
         """The kernel tells only the program of a refusal, so one outside Python is known by what that prints."""
@@ -150,8 +142,9 @@ class Seal:
             ][-1:]
 
     def _refuse_writing(self, error: str = "") -> None:
-        soft = self.noted("denied")[-1:] if "a run may not change this" in error or DENIED.search(error) else []
-        if refused := self.noted("refused") or soft or self._denied:
+        notes = self.notes()
+        fatal = notes["denied"][-1:] if "a run may not change this" in error or DENIED.search(error) else []
+        if refused := notes["refused"] or fatal or self._denied:
             how, _, path = refused[0].partition(" ")
             name = self.snapshot.relative(path) if self.snapshot.is_sealed(path) else path
             if how == "update":
@@ -169,9 +162,8 @@ class Seal:
         }
         read = map(snapshot.relative, self.watch.read_after_writing | hard_linked)
         add_notes(journal, "input", set(read).difference(notes["wrote"]))
-        for kind, text in set(
-            notes_on_names(named, files_read(notes, snapshot), snapshot, self._ignored, self._digests)
-        ):
+        spelled = notes_on_names(named, files_read(notes, snapshot), snapshot, self._ignored, self._digests)
+        for kind, text in set(spelled):
             add_notes(journal, kind, [text])
 
     def _refuse_changes(self) -> None:
@@ -185,10 +177,9 @@ class Seal:
 
         live = (files_read(notes, snapshot) | paths_in(notes["input"])) & linked.keys() | paths_in(notes["live"])
         changed = {path for path in live - {snapshot.project.spec} if not snapshot.is_unchanged(path)}
-        # A large log that grows is another job's, and it was its reader whom the watch saw.
-        expected = {
-            path for path in changed if is_under(path, snapshot.project.shared) or suffix_of(path) in PROSE_SUFFIXES
-        }
+        # A large log that grows, and that the run's Python did not open, is another job's. The watch saw its reader.
+        logs = {path for path in changed - paths_in(notes["live"]) if suffix_of(path) in PROSE_SUFFIXES}
+        expected = logs | {path for path in changed if is_under(path, snapshot.project.shared)}
         add_notes(self.run.journal, "covered", expected)
         if names := sorted(map(snapshot.relative, changed - expected)):
             raise RunError(

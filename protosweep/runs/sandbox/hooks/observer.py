@@ -16,7 +16,8 @@ STANDARD_LIBRARY = ("<frozen", os.path.dirname(os.__file__) + "/", HOOKS + "/")
 ONLY_ASK_IF_IT_IS_THERE = {"exists", "isfile", "isdir", "is_file", "is_dir"}
 TELL_NOTHING = {"makedirs", "mkdir", "realpath", "resolve", "checkcache", "updatecache", "getsourcefile"}
 TELL_NOTHING |= {"copyfile", "copymode", "copystat", "copy", "copy2", "move", "rmtree"}
-OUR_OWN = {"_stat", "_audit", "opened", "check", "access", "as_the_users_own", "set_bytecode"}
+OUR_OWN = {"_stat", "audit", "opened", "check", "access", "as_the_users_own", "set_bytecode"}
+REPLACES = os.O_TRUNC | os.O_EXCL
 MARK = "PROTOSWEEP_PYTHON_ABOVE"
 
 
@@ -36,7 +37,7 @@ class Observer:
         self._noted: set[str] = set()
         self._kinds: dict[tuple[str, str], set[str]] = {}
         self._crowded: set[str] = set()  # outside folders in which a listing found many names
-        self._done_with: set[tuple[str, str]] = set()  # folders and endings, as the run spells them
+        self._done_with: dict[str, tuple[str, ...]] = {}  # the endings in each folder, as the run spells them
         self._copying: set[str] = set()
 
     def note(self, kind: str, text: str) -> None:
@@ -92,11 +93,8 @@ class Observer:
             return path, "", is_private
         if "/__pycache__" in path or "/.git/" in path or not (self.is_sealed(path) or self._counts_outside(path)):
             return path, "", is_private
-        return (
-            path,
-            os.path.relpath(path, self.options["folder"]) if is_private or self.is_sealed(path) else path,
-            is_private,
-        )
+        name = os.path.relpath(path, self.options["folder"]) if is_private or self.is_sealed(path) else path
+        return path, name, is_private
 
     def _counts_outside(self, path: str) -> bool:
         if (path + "/").startswith(self.ignored):
@@ -117,33 +115,41 @@ class Observer:
         return pattern if len(names) >= MANY or (what == "read" and folder in self._crowded) else ""
 
     def opened(self, given: Any, flags: int) -> None:
+        """Once all files of a kind count as read, opening another costs next to nothing."""
         spelled = str(given)
-        kind = spelled.rpartition("/")[0], spelled[spelled.rfind(".") :]
-        is_replaced = flags & (os.O_TRUNC | os.O_EXCL)
-        if (kind in self._done_with and not is_replaced) or spelled == self.options["journal"]:
+        folder = spelled[: spelled.rfind("/") + 1]
+        if spelled.endswith(self._done_with.get(folder, ())) and not flags & REPLACES:
             return
-        path, name, is_private = self._located(given)
-        if not name or (flags & os.O_ACCMODE == os.O_WRONLY and not is_replaced):
+        path, name, is_private = self._located(given) if spelled != self.options["journal"] else ("", "", False)
+        if not name:
             return
-        pattern = self._is_one_of_many("wrote" if is_replaced else "read", name)
-        if is_replaced:
+        if flags & REPLACES:
+            pattern = self._is_one_of_many("wrote", name)
             self.note("wrote", FILES + pattern if pattern else name)
+        elif flags & os.O_ACCMODE == os.O_WRONLY:
+            self.note("appended", os.path.basename(name))
         elif not os.path.lexists(self.root + path if is_private else path):
             self._looked(PRESENCE, path, name)
-        elif self.is_sealed(path):
-            if not is_private or (flags & os.O_RDWR and f"wrote {name}\0" not in self._noted):
-                self.note("read" if is_private else "live", name)
-            if pattern and kind[1] != ".py":
+        elif self._read(path, name, is_private, flags) and os.path.splitext(spelled)[1]:
+            self._done_with[folder] = (*self._done_with.get(folder, ()), os.path.splitext(spelled)[1])
+
+    def _read(self, path: str, name: str, is_private: bool, flags: int) -> bool:
+        """Whether all files of its kind now count as read."""
+        pattern = "" if name.endswith(".py") else self._is_one_of_many("read", name)
+        if self.is_sealed(path):
+            is_the_users_own = not is_private or os.path.islink(self.root + path)
+            if is_the_users_own or (flags & os.O_RDWR and f"wrote {name}\0" not in self._noted):
+                self.note("live" if is_the_users_own else "read", name)
+            if pattern:
                 self.note("input" if is_private else "live", FILES + pattern)
-                self._done_with.add(kind)
         elif pattern:
             self.note("outside", FILES + pattern)
-            self._done_with.add(kind)
         elif os.path.isfile(path):
             changed = os.path.getctime(path)
             self.note("outside" if changed < self.options["first_start"] else "made", name)
             if self.options["first_start"] <= changed < self.options["start"]:
                 self.note("resumed", "")
+        return bool(pattern)
 
     def did(self, event: str, arguments: tuple) -> None:
         if event == "os.chdir":

@@ -17,6 +17,7 @@ CHANGES_A_NAME = {
     "os.link": {0: 2, 1: 3},
 }
 CHANGES_A_FILE = ("os.truncate", "os.chmod", "os.chown", "os.utime")
+MAY_WRITE = os.O_ACCMODE | os.O_CREAT
 
 
 class Walls:
@@ -51,28 +52,28 @@ class WriteGuard:
             is_closed = mode & os.W_OK and not self.walls.allows(os.path.realpath(os.fsdecode(path)))
             return not is_closed and has_access(path, mode, **options)
 
+        def audit(event: str, arguments: tuple) -> None:
+            """It is called for every file of a data set. Python calls a plain function faster than a method."""
+            if event == "open":
+                path, _, flags = arguments
+                if flags & MAY_WRITE and not isinstance(path, int):
+                    self.check(path, how="update" if flags & (MAY_WRITE | os.O_TRUNC) == os.O_RDWR else "write")
+                self.observer.opened(path, flags)
+            elif event[:3] == "os.":
+                self._check_event(event, arguments)
+                self.observer.did(event, arguments)
+
         os.access = access
         if hasattr(sys, "addaudithook"):
-            sys.addaudithook(self._audit)
+            sys.addaudithook(audit)
 
-    def _audit(self, event: str, arguments: tuple) -> None:
-        """One hook serves the observer too, as it is called for every file of a data set."""
-        if event == "open" and not isinstance(arguments[0], int):
-            if arguments[2] & (os.O_ACCMODE | os.O_CREAT):
-                only_opens = arguments[2] & (os.O_ACCMODE | os.O_CREAT | os.O_TRUNC) == os.O_RDWR
-                self.check(arguments[0], how="update" if only_opens else "write")
-            self.observer.opened(arguments[0], arguments[2])
-        elif event.startswith("os."):
-            for place, folder in CHANGES_A_NAME.get(event, {}).items():
-                self._check_name(event, arguments[place], arguments[folder])
-            # `copystat` gives a copied link its times, and the event does not say that it leaves the target alone.
-            if (
-                event in CHANGES_A_FILE
-                and not isinstance(arguments[0], int)
-                and "copystat" not in self.observer.caller()[1]
-            ):
-                self.check(arguments[0])
-            self.observer.did(event, arguments)
+    def _check_event(self, event: str, arguments: tuple) -> None:
+        for place, folder in CHANGES_A_NAME.get(event, {}).items():
+            self._check_name(event, arguments[place], arguments[folder])
+        names_a_file = event in CHANGES_A_FILE and not isinstance(arguments[0], int)
+        # `copystat` gives a copied link its times, and the event does not say that it leaves the target alone.
+        if names_a_file and "copystat" not in self.observer.caller()[1]:
+            self.check(arguments[0])
 
     def check(self, path: Any, how: str = "write") -> None:
         real = os.path.realpath(os.fsdecode(path))
