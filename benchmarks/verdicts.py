@@ -45,6 +45,12 @@ for seeds in (3, 5, 10, "auto"):
     for seed_sd in (0.1, 1, 3, 30):
         false_rate(f"seeds' sd {seed_sd} times the examples', {seeds} seeds", cases.mixed, seeds=seeds, seed_sd=seed_sd)
 false_rate("a one-run baseline", cases.one_run_baseline)
+for examples in (100, 500, 2000):
+    false_rate(f"ignores_seed, {examples} examples", cases.one_run_each, examples=examples)
+false_rate("ignores_seed, though the answers are sampled", cases.one_run_each, sampled=True)
+for seeds in (3, 5, 10):
+    false_rate(f"no splits, {seeds} seeds", cases.returns, seeds=seeds)
+false_rate("no splits, overall on four scaled tasks", cases.returns, tasks=4)
 false_rate("20 clusters", cases.clustered)
 false_rate("20 uneven clusters", cases.clustered, uneven=True)
 false_rate("20 clusters that are not declared", cases.clustered, told=False)

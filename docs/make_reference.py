@@ -127,7 +127,8 @@ def space_rows():
 def reference():
     lines, header = [INTRO], ["key", "values", "default", "meaning"]
     for title, model in SECTIONS.items():
-        lines += table(title, header, [cells(*item) for item in model.model_json_schema()["properties"].items()])
+        fields = model.model_json_schema()["properties"]
+        lines += table(title, header, [cells(key, own) for key, own in fields.items() if "description" in own])
     for kind in ("compositional", "classes"):
         title = f"`params` of {', '.join(registry.built_in_names(kind))}"
         lines += table(title, [*header, "methods"], method_rows(kind))

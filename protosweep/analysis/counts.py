@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from protosweep.analysis.numbers import rounding_of
 from protosweep.errors import InputError, listing
 from protosweep.spec.examples import Examples
 from protosweep.statistics.cells import Cell
 from protosweep.statistics.examples import PERCENT, Count
+from protosweep.statistics.stats import rounding_of
 
 
 def add_counts(cells: Sequence[Cell], examples: Examples) -> None:

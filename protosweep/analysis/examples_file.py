@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.analysis.cells import Results
-from protosweep.analysis.example_scores import ExampleTable, Functions, wanted_columns
 from protosweep.analysis.results_file import plain_label, plain_seed
 from protosweep.errors import InputError
 from protosweep.spec.examples import Examples
+from protosweep.statistics.example_table import ExampleTable, Functions, wanted_columns
 from protosweep.system.columns import Columns, lists_of
 from protosweep.system.tables import column_name
 

@@ -6,13 +6,11 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from protosweep.analysis.origins import masker_for, visible_found
 from protosweep.analysis.standing import leaderboard
 from protosweep.errors import InputError
-from protosweep.spec.metric_names import is_sealed
 from protosweep.spec.nesting import leaves
-from protosweep.spec.sources import Source, checked_entry
 from protosweep.store import Store, SweepRecord, sweep_names
-from protosweep.store.sealed_text import Masker
 from protosweep.system.lines import Lines
 from protosweep.system.secrets import change_texts, hider_for
 
@@ -36,9 +34,11 @@ def run_details(store: Store, run_id: str) -> dict[str, Any]:
     uses = _uses_of(store, run_id)
     own = [path for top in sorted(folder.glob("[!.]*")) for path in [top, *sorted(top.rglob("*"))]]
     files = (path for path in own if path.is_file() and not path.is_symlink())
+    is_tested = any(use["phase"] != "search" for use in uses)
     details = {
         **{key: getattr(record, key) for key in SHOWN_FIELDS.split()},
-        "metrics": record.visible_metrics(test=any(use["phase"] != "search" for use in uses)),
+        "metrics": record.visible_metrics(is_tested),
+        "found": {metric: vars(one) for metric, one in visible_found(record, is_tested).items()},
         "history": record.curves(),
         "sweeps": uses,
         "folder": str(folder),
@@ -73,11 +73,10 @@ def log_text(store: Store, run_id: str, masks: bool, follow: bool = False) -> It
     record, pieces = store.record(run_id), _log_bytes(store, run_id, follow)
     if record is None or not masks:
         yield from codecs.iterdecode(pieces, "utf-8", "replace")
+        if (of_the_test := store.run_folder(run_id).of_the_test().log).exists():
+            yield of_the_test.read_text(errors="replace")
         return
-    sources = {metric: Source.of(checked_entry(entry)) for metric, entry in record.own_code.get("read", {}).items()}
-    patterns = [source.pattern for metric, source in sources.items() if source.pattern and is_sealed(metric)]
-    values = [value for metric, value in record.visible_metrics(test=True).items() if is_sealed(metric)]
-    lines, mask = Lines(), Masker(patterns, values)
+    lines, mask = Lines(), masker_for(record)
     for piece in itertools.chain(pieces, [b"\n"]):
         yield "".join(f"{mask(line)}\n" for line in lines.add(piece))
 

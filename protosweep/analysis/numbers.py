@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from decimal import Decimal
 from typing import Any
 
 from protosweep.statistics.stats import Summary
@@ -31,12 +30,6 @@ def interval_text(interval: tuple[float, float] | None) -> str:
     if interval is None:
         return "–"
     return "[{}, {}]".format(*(number(end, interval[1] - interval[0]) for end in interval))
-
-
-def rounding_of(value: float) -> float:
-    """How far a figure may lie from what it was before it was printed, or added up in single precision."""
-    decimals = max(-int(Decimal(repr(value)).normalize().as_tuple().exponent), 1 if abs(value) <= 1 else 0)
-    return 0.5 * 10.0**-decimals + 1e-5 * abs(value)
 
 
 def settings_text(values: Mapping[str, Any]) -> str:

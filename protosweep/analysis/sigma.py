@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from protosweep.analysis.verdicts import SEEDS_ONLY, across_datasets, sentence
+from protosweep.analysis.verdicts import across_datasets, seeds_only, sentence
 from protosweep.errors import counted, listing
 from protosweep.spec.metric_names import Directions
 from protosweep.statistics.cells import Cell
 from protosweep.statistics.comparison import Rule, Test, correct
-from protosweep.statistics.datasets import LEAST_FOR_A_TEST, Tally, have_one_scale, mean_cells, tallies
+from protosweep.statistics.datasets import LEAST_FOR_A_TEST, Scales, Tally, have_one_scale, mean_cells, tallies
 from protosweep.statistics.rows import Row, tested_rows
 
 OVERALL = "overall"
@@ -68,6 +68,11 @@ class SigmaTable:
         """What each value of a cell comes from."""
         return "repeat" if self.rule.repeats else "seed"
 
+    @property
+    def is_of_single_runs(self) -> bool:
+        """Every arm ignores its seed, and ran once."""
+        return bool(self.rows) and all(row.cell.ignores_seed and len(row.cell.values) == 1 for row in self.rows)
+
     def tally_of(self, row: Row) -> Tally | None:
         return self.tallies.get((row.cell.metric, row.cell.method)) if row.cell.parts and row.has_direction else None
 
@@ -91,6 +96,8 @@ class SigmaTable:
         return found
 
     def test_name(self) -> str:
+        if self.is_of_single_runs:
+            return "a two-sided t test over the test examples"
         if self.rule.sequential:
             return "an anytime-valid paired t test, which holds however often seeds are added"
         paired = {row.test.difference.paired for row in self.rows if row.test}
@@ -100,6 +107,8 @@ class SigmaTable:
 
     def seed_counts(self) -> str:
         counts = sorted({len(row.cell.values) for row in self.rows}) or [0]
+        if self.is_of_single_runs:
+            return "one run of each arm"
         if len(counts) > 1:
             return f"{counts[0]} to {counts[-1]} {self.unit}s"
         return counted(counts[0], self.unit) + (" of the search" if self.rule.repeats else "")
@@ -108,7 +117,7 @@ class SigmaTable:
         found = []
         for row in self.rows:
             if row.test:
-                text = sentence(row, str(self.baseline), self.is_about_settings(row), self.unit)
+                text = sentence(row, str(self.baseline), self.is_about_settings(row), self.rule)
                 tally = self.tally_of(row)
                 found.append(f"{text} {across_datasets(tally)}" if tally else text)
         return found
@@ -129,6 +138,8 @@ class SigmaTable:
         kinds = Counter(_kind_of_verdict(row, row.test) for row in tested if row.test)
         if not kinds:
             return "Nothing is compared here, so there is no verdict."
+        if self.is_of_single_runs and len(self.without_examples()) == len(tested):
+            return "No difference could be tested: with one run of each arm, that takes their examples."
         if set(kinds) == {"untested"}:
             return "No difference could be tested: that takes at least two seeds an arm."
         if set(kinds) == {"withheld"}:
@@ -138,9 +149,9 @@ class SigmaTable:
         narrow = len(self.without_examples())
         scope = ", with these settings" if any(map(self.is_about_settings, tested)) else ""
         if narrow == len(tested):
-            scope = f"{',' if len(kinds) > 1 else ''} {SEEDS_ONLY}{scope}"
+            scope = f"{',' if len(kinds) > 1 else ''} {seeds_only(self.rule)}{scope}"
         elif narrow:
-            scope += f". For {narrow} of them, that is {SEEDS_ONLY}"
+            scope += f". For {narrow} of them, that is {seeds_only(self.rule)}"
         if set(kinds) == {"equivalent"}:
             return f"Every arm is equivalent to {self.baseline}{scope}: no difference is as large as the margin."
         if len(kinds) == 1:
@@ -153,9 +164,9 @@ class SigmaTable:
 def _kind_of_verdict(row: Row, test: Test) -> str:
     if test.is_withheld:
         return "withheld"
-    if test.is_exact_gap:
+    if test.is_exact_gap and not test.is_of_single_runs:
         return "untested, with the same gap on every seed"
-    if test.difference.exact and test.p is None:
+    if test.difference.exact and test.p is None and not test.difference.delta:
         return "equal"
     return test.outcome(row.sign)
 
@@ -168,26 +179,34 @@ def sigma_table(
     overall: bool = False,
     datasets: Sequence[str] = (),
     arms: Sequence[str] = (),
+    scales: Scales | None = None,
 ) -> SigmaTable:
     """With `overall`, several data sets get a block for their mean, whose tests are a family of their own.
 
-    `datasets` and `arms` are those that were planned, as one may have no cell at all.
+    `datasets` and `arms` are those that were planned, as one may have no cell. `scales` are for the first metric.
     """
-    directions, rule = directions or Directions(), rule or Rule()
+    directions, rule, scales = directions or Directions(), rule or Rule(), scales or {}
     table = SigmaTable(tested_rows(cells, baseline, directions, rule), baseline, rule=rule)
     planned = [(dataset, arm) for dataset in datasets or [""] for arm in arms]
     table.lacking = _lacking(table.rows, planned)
     datasets = list(dict.fromkeys([*datasets, *(cell.dataset for cell in cells)])) if overall else []
-    if len(datasets) > 1:
-        _add_the_mean(table, datasets, directions)
+    if len(datasets) > 1 and (scales or rule.has_splits):  # the returns of two tasks have no common unit
+        _add_the_mean(table, datasets, directions, scales)
     for row in table.rows:
         if row.test and not row.has_direction:
             row.test.is_withheld = True
     for rows in table.blocks().values():
         usable = [row for row in rows if row.summary]
-        if len(usable) > 1 and baseline is not None and all(row.outcome != "withheld" for row in rows):
+        # Bold says who cannot be told from the best, which takes a test.
+        is_untested = any(row.outcome == "untested" and row.test and row.test.difference.delta for row in rows)
+        if (
+            len(usable) > 1
+            and baseline is not None
+            and not is_untested
+            and all(row.outcome != "withheld" for row in rows)
+        ):
             _mark_the_best(usable, rule)
-    table.notes = [*_notes(table), *_notes_on_the_mean(table, datasets)]
+    table.notes = [*_notes(table), *_notes_on_the_mean(table, datasets, scales)]
     if broken := [cell.method for cell in cells if rule.sequential and not cell.complete and cell.unbroken().complete]:
         table.notes.append(
             f"For {listing(dict.fromkeys(broken))}, only the seeds before the first without a result count."
@@ -211,32 +230,41 @@ def _lacking(rows: list[Row], planned: list[tuple[str, str]]) -> dict[tuple[str,
 
 def how_to_count_examples(table: SigmaTable, how: str) -> list[Advice]:
     """One line, where a verdict could have counted examples and was not given them."""
-    rows = [row for row in table.without_examples() if not row.cell.parts]
+    rows = [row for row in table.without_examples() if not row.cell.parts and table.rule.has_splits]
     changing = {(row.cell.dataset, row.cell.metric) for row in table.rows if row.cell.changes_its_examples}
     metrics = dict.fromkeys(row.cell.metric for row in rows if (row.cell.dataset, row.cell.metric) not in changing)
     return [Advice(f"To count the noise of the test examples in {listing(metrics)} too, {how}.")] if metrics else []
 
 
-def _add_the_mean(table: SigmaTable, datasets: list[str], directions: Directions) -> None:
+def _add_the_mean(table: SigmaTable, datasets: list[str], directions: Directions, scales: Scales) -> None:
     name = f"{OVERALL} mean" if OVERALL in datasets else OVERALL
-    means = tested_rows(mean_cells(table.rows, datasets, name), table.baseline, directions, table.rule)
-    uneven = [row.cell.metric for row in means if row.is_baseline and not have_one_scale(row.cell.parts)]
+    rows = [row for row in table.rows if not scales or row.cell.metric == table.rows[0].cell.metric]
+    rule = replace(table.rule, margin=None) if scales else table.rule  # a margin is in the metric's own unit
+    means = tested_rows(mean_cells(rows, datasets, name, scales), table.baseline, directions, rule)
+    uneven = [row.cell.metric for row in means if row.is_baseline and not scales and not have_one_scale(row.cell.parts)]
     for row in means:
         if row.test:
             row.test.is_withheld = row.cell.metric in uneven
-    table.tallies = tallies(table.rows, means)
+    table.tallies = tallies(table.rows, means, scales)
     table.rows += means
 
 
-def _notes_on_the_mean(table: SigmaTable, datasets: list[str]) -> Iterator[str]:
+def _notes_on_the_mean(table: SigmaTable, datasets: list[str], scales: Scales) -> Iterator[str]:
     if len(datasets) < 2 or not table.rows:
         return
+    if not scales and not table.rule.has_splits:
+        yield Advice("For a mean over the data sets, give each its 0 and 1 under compare.scales.")
+        return
     if means := [row for row in table.rows if row.cell.parts]:
+        whose = "the" if table.is_of_single_runs else f"each {table.unit}'s"
         too_few = f" No claim about others can be tested with fewer than {LEAST_FOR_A_TEST}."
         yield (
-            f"'{means[0].cell.dataset}' is each {table.unit}'s mean over these {len(datasets)} data sets, and its "
+            f"'{means[0].cell.dataset}' is {whose} mean over these {len(datasets)} data sets, and its "
             f"interval says nothing of other data sets.{too_few if len(datasets) < LEAST_FOR_A_TEST else ''}"
         )
+        if scales:
+            ends = listing((f"{low:g} to {high:g} on {name}" for name, (low, high) in scales.items()), 60)
+            yield f"For that mean, {means[0].cell.metric} is scaled to run from 0 to 1: {ends}."
     results = {(row.cell.method, row.cell.dataset) for row in table.rows if row.summary}
     arms = dict.fromkeys(row.cell.method for row in table.rows)
     if lacking := [f"{arm} on {dataset}" for dataset in datasets for arm in arms if (arm, dataset) not in results]:
@@ -254,6 +282,11 @@ def _notes(table: SigmaTable) -> Iterator[str]:
         yield f"Only the number of examples is known for {read}, which overstates their noise if the arms err alike."
     if table.rule.repeats:
         yield "Each value is a whole search, with its own seeds. The training and validation data stay fixed."
+    once = [row.cell.method for row in table.rows if row.cell.ignores_seed and len(row.cell.values) == 1]
+    if table.is_of_single_runs:
+        return
+    if once:
+        yield f"One run stands for every seed of {listing(dict.fromkeys(once))}, whose result does not depend on it."
     if table.rule.sequential:
         yield "The test holds however often seeds are added. Each arm meets the baseline on the seeds that it has."
         return

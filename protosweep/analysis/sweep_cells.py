@@ -38,10 +38,10 @@ class SweepCells(SweepRuns):
 
     @property
     def rule(self) -> Rule:
-        tested = self.sweep.spec.tested
-        if tested is None or not self.final:
-            return Rule()
-        return Rule(self.sweep.manifest.sequential, tested.margin, repeats=self.sweep.spec.search.repeats > 1)
+        spec = self.sweep.spec
+        if spec.tested is None or not self.final:
+            return Rule(has_splits=not spec.splits)
+        return Rule(self.sweep.manifest.sequential, spec.tested.margin, spec.search.repeats > 1, not spec.splits)
 
     @property
     def shown(self) -> list[Configuration]:

@@ -180,6 +180,11 @@ def by_dataset(configurations: Iterable[Configuration]) -> dict[str, list[Config
 def table_metrics(manifest: Manifest, reported: Iterable[str]) -> list[str]:
     """What arms are compared on, of the metrics that their runs reported."""
     names = list(dict.fromkeys(reported))
+    if manifest.spec.splits:
+        searched = [manifest.objective.metric] if manifest.objective.metric in names else []
+        return manifest.spec.metrics or list(
+            dict.fromkeys(searched + [one for one in names if split_of(one) != "train"])
+        )
     headline = [name for short in manifest.headline if (name := f"test/{short}") in names]
     validation = [name for name in names if split_of(name) == "val"]
     return manifest.spec.metrics or headline or [name for name in names if is_test(name)] or validation or names

@@ -4,14 +4,20 @@ from protosweep.analysis.numbers import interval_text, number, p_value
 from protosweep.errors import counted
 from protosweep.spec.metric_names import how_to_give_a_direction
 from protosweep.statistics import stats
-from protosweep.statistics.comparison import Test
+from protosweep.statistics.comparison import Rule, Test
 from protosweep.statistics.datasets import LARGEST_RATIO, Tally
 from protosweep.statistics.rows import Row
 
-SEEDS_ONLY = "on this test set (seed noise only)"
+RUN_ONCE = "If an arm gives the same with any seed, give it 'ignores_seed: true'"
 
 
-def sentence(row: Row, baseline: str, is_about_settings: bool, unit: str) -> str:
+def seeds_only(rule: Rule) -> str:
+    """What a verdict speaks of, where no examples were counted."""
+    return "on this test set (seed noise only)" if rule.has_splits else "across seeds"
+
+
+def sentence(row: Row, baseline: str, is_about_settings: bool, rule: Rule) -> str:
+    unit = "repeat" if rule.repeats else "seed"
     cell, test, outcome = row.cell, row.test, row.outcome
     assert test is not None
     difference, figures = test.difference, number(test.difference.delta, signed=True)
@@ -24,24 +30,28 @@ def sentence(row: Row, baseline: str, is_about_settings: bool, unit: str) -> str
     if outcome == "withheld":
         return (
             f"{differs} {figures} on {where}, with no verdict: the means of {baseline} differ more than "
-            f"{LARGEST_RATIO}-fold between them, so the largest would decide."
+            f"{LARGEST_RATIO}-fold between them, so the largest would decide. "
+            "compare.scales puts them on one scale."
         )
-    if test.is_exact_gap:
+    if test.is_of_single_runs and test.examples is None:
+        return f"{differs} {figures} on {where}, which cannot be tested: each ran once, and gave no examples to count."
+    if test.is_exact_gap and test.examples is None:
         return (
-            f"{differs} exactly {figures} on {where}, on every {unit}: with no noise between {unit}s and no examples "
-            "to count, the difference cannot be tested."
+            f"{differs} exactly {figures} on {where}, on every {unit}: with no noise between {unit}s"
+            f"{' and no examples to count' if rule.has_splits else ''}, the difference cannot be tested."
         )
     if difference.exact and difference.delta == 0 and test.examples is None:
-        return f"{cell.method} is equal to {baseline} {SEEDS_ONLY}, by {where}, on every {unit}."
+        return f"{cell.method} is equal to {baseline} {seeds_only(rule)}, by {where}, on every {unit}."
     if test.p_holm is None:
-        return f"{differs} {figures} on {where}, which cannot be tested: {_why_untested(test)}."
+        hint = f" {RUN_ONCE}." if test.examples else ""
+        return f"{differs} {figures} on {where}, which cannot be tested: {_why_untested(test)}.{hint}"
 
     arm, other = (
         (f"These settings of {cell.method} are", f"those of {baseline}")
         if is_about_settings
         else (f"{cell.method} is", baseline)
     )
-    scope = f"on {where}" if test.examples else f"{SEEDS_ONLY}, by {where}"
+    scope = f"on {where}" if test.examples else f"{seeds_only(rule)}, by {where}"
     if outcome == "equivalent":
         return (
             f"{arm} equivalent to {other} {scope}: the difference of {figures} lies in "
@@ -69,6 +79,8 @@ def _corrected(p: float) -> str:
 def _over(test: Test, unit: str) -> str:
     """What was counted, where that is more than seeds."""
     runs = counted(test.seeds, unit) + (" of the search" if unit == "repeat" else "")
+    if test.examples and test.is_of_single_runs:
+        return f", over {_examples(test)}"
     if test.examples:
         return f", over {runs} and {_examples(test)}"
     return f", over {runs}" if unit == "repeat" else ""
@@ -83,7 +95,8 @@ def _examples(test: Test) -> str:
 def _what_is_left(test: Test, sign: int, unit: str) -> str:
     if test.needs_more_examples:
         resolved = number(test.parts[1] or test.example_part(test.level, for_closeness=True))
-        return f". More {unit}s cannot settle this: these {_examples(test)} resolve about ±{resolved}"
+        start = "These" if test.is_of_single_runs else f"More {unit}s cannot settle this: these"
+        return f". {start} {_examples(test)} resolve about ±{resolved}"
     if test.bounds is None:
         return f"; the {unit}s are too few to bound the gain"
     if test.p is not None and test.p < stats.LEVEL:

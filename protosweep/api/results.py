@@ -182,18 +182,20 @@ def verify(
     backbone: str | None = None,
     method: str | None = None,
     command: str | None = None,
+    test_command: str | None = None,
     home: Place | None = None,
 ) -> "Verification":
     """Train one of a bundle's runs again, by default the first confirmed one, and compare.
 
-    A bundle never picks code to run: a user's `method` or a script's `command` must be given here.
+    A bundle never picks code to run: a user's `method` or a script's commands must be given here.
     """
     from protosweep.bundle.verify import verify as verify_bundle
 
     given = {"data": data and as_path(data), "test_data": test_data and as_path(test_data), "backbone": backbone}
     places = {key: str(place) for key, place in given.items() if place}
-    allowed = {key: code for key, code in {"method": method, "command": command}.items() if code}
-    if len(allowed) > 1:
+    given = {"method": method, "command": command, "test_command": test_command}
+    allowed = {key: code for key, code in given.items() if code}
+    if method and len(allowed) > 1:
         raise InputError("a run has a method or a command, and not both")
     with redirect_stdout(sys.stderr):
         return verify_bundle(as_path(bundle), Store(home), run, places, allowed)

@@ -29,9 +29,8 @@ def example_files(results: SweepResults, scrub: Callable[[str], str]) -> dict[st
             files[spreads_name(run.id)] = Path(folder, "spreads").read_bytes()
         if results.sweep.manifest.is_imported:
             continue
-        own = results.sweep.store.run_folder(run.id)
         with suppress(InputError):  # the user may have deleted it since
-            if table := examples_of(run.record, own, options_of(run.configuration.examples)):
+            if table := examples_of(run.record, results.sweep.store, options_of(run.configuration.examples)):
                 names = table[0].table.column_names
                 columns = [_cells(table[0], name) for name in names]
                 text = csv_text([names, *zip(*columns, strict=True)])

@@ -62,7 +62,7 @@ def import_bundle(path: Path, store: Store, name: str | None) -> SweepRecord:
 
 def _record(run: dict[str, Any], run_id: str, costs: list[str]) -> Record:
     record = replace(typed(Record, run), id=run_id, origin=run["id"], key="", snapshot="")
-    seen = unsealed(record.metrics, costs)
+    seen = unsealed(record.metrics, [*costs, *record.visible_metrics(test=False)])
     if run["phase"] != "search" and record.state == "done":
         record.test_metrics = {name: value for name, value in record.metrics.items() if name not in seen}
     record.metrics = seen

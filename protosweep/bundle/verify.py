@@ -14,9 +14,9 @@ from protosweep.bundle.opening import MAX_BYTES, Bundle, opened
 from protosweep.data.readers import read_dataset
 from protosweep.errors import InputError, WorkError, unknown
 from protosweep.runs import runner
+from protosweep.runs.command_line import split_command
 from protosweep.runs.python.imports import module_of, source_root
 from protosweep.runs.sandbox.reads import LIST, WORKING, changes_in
-from protosweep.runs.script.command_line import split_command
 from protosweep.runs.script.script import entry_points
 from protosweep.spec import Spec
 from protosweep.spec.default_spaces import Kept
@@ -33,6 +33,8 @@ from protosweep.system.secrets import texts_in
 from protosweep.trainables.core.places import DATA_KEYS, Places
 from protosweep.trainables.core.registry import built_in_names
 from protosweep.trainables.vision.settings import VisionSettings
+
+COMMANDS = ("command", "test_command")
 
 
 @dataclass
@@ -66,7 +68,7 @@ def _verify(
         raise InputError(unknown("finished run", run_id, [run["id"] for run in runs] or ["(the bundle has none)"]))
     old = next((run for run in matches if run["phase"] != "search"), matches[0])
     own_code = old.get("own_code", {})
-    if not allowed or ("command" in own_code and "command" not in allowed):
+    if not allowed or (own_code.keys() & COMMANDS) - allowed.keys():
         _refuse_without_consent(old)
 
     home = Store(scratch / "home")
@@ -114,7 +116,7 @@ def _verify(
 
     now = new.visible_metrics(test=old["phase"] != "search")
     if old["phase"] == "search":
-        old["metrics"] = unsealed(old["metrics"])
+        old["metrics"] = unsealed(old["metrics"], now)
     other_inputs = [
         f"the content of {key}" for key in old["inputs"] | new.inputs if old["inputs"].get(key) != new.inputs.get(key)
     ]
@@ -136,11 +138,9 @@ def _verify(
 
 
 def _refuse_without_consent(run: dict[str, Any]) -> None:
-    if command := run.get("own_code", {}).get("command"):
-        what, option = (
-            "a script",
-            f"--command {shlex.quote(command if isinstance(command, str) else shlex.join(command))}",
-        )
+    if commands := {key: run["own_code"][key] for key in COMMANDS if key in run.get("own_code", {})}:
+        texts = {key: own if isinstance(own, str) else shlex.join(own) for key, own in commands.items()}
+        what, option = "a script", " ".join(f"--{key.replace('_', '-')} {shlex.quote(texts[key])}" for key in texts)
     elif run["method"] not in built_in_names():
         what, option = run["method"], f"--method {shlex.quote(run['method'])}"
     else:
@@ -153,7 +153,7 @@ def _refuse_without_consent(run: dict[str, Any]) -> None:
 
 
 def _arguments(spec: Spec) -> list[str]:
-    return split_command(spec.command) if spec.command else []
+    return [word for command in (spec.command, spec.test_command) if command for word in split_command(command)]
 
 
 def _carried_code(bundle: Bundle, run: dict[str, Any], spec: Spec) -> dict[str, Path]:

@@ -160,12 +160,21 @@ def verify(
     backbone: Backbone = None,
     method: Annotated[str | None, typer.Option(help="Allow this module:function to run.")] = None,
     command: Annotated[str | None, typer.Option(help="Allow this script's command to run.")] = None,
+    test_command: Annotated[str | None, typer.Option(help="Allow its test_command to run.")] = None,
     form: Format = "text",
     home: Home = None,
 ) -> None:
     """Train one of a bundle's runs again, and compare."""
     found = api.verify(
-        bundle, run, data=data, test_data=test_data, backbone=backbone, method=method, command=command, home=home
+        bundle,
+        run,
+        data=data,
+        test_data=test_data,
+        backbone=backbone,
+        method=method,
+        command=command,
+        test_command=test_command,
+        home=home,
     )
     if form == "json":
         print_json(asdict(found))

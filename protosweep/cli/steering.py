@@ -9,11 +9,13 @@ from typing import Annotated, Any
 import typer
 
 from protosweep import api
+from protosweep.analysis.origins import origin_lines
 from protosweep.cli import options
 from protosweep.cli.options import Format, Home, Name, print_json
 from protosweep.errors import WorkError
 from protosweep.reports.document import Grid, Part
 from protosweep.spec.nesting import leaves
+from protosweep.store.records import Found
 from protosweep.system.progress import duration, say, size
 
 app = typer.Typer()
@@ -124,6 +126,7 @@ def show(run: RunName, form: Format = "text", home: Home = None) -> None:
     for kind, values in (("setting", leaves(found["params"])), ("metric", found["metrics"])):
         if values:
             parts.append(Grid("", [kind, "value"], [[key, _text(value)] for key, value in values.items()]))
+    parts += origin_lines(found["metrics"], {metric: Found(**one) for metric, one in found["found"].items()})
     files = [[name, size(count)] for name, count in found["files"].items()]
     more = [[f"and {len(files) - SHOWN_FILES} more", ""]] if len(files) > SHOWN_FILES else []
     options.show([*parts, Grid(found["folder"], ["file", "size"], files[:SHOWN_FILES] + more)])

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 import typer
 
 from protosweep import api
+from protosweep.analysis.origins import origin_lines
 from protosweep.cli.options import Format, Home, Name, Overrides, Spec, print_json, show
 from protosweep.errors import InputError
 from protosweep.reports.document import Grid
@@ -160,7 +161,8 @@ def run(
         print_json(asdict(record))
     else:
         rows = [[name, f"{value:.4g}"] for name, value in sorted(record.metrics.items())]
-        show([Grid(f"Run {record.id}", ["metric", "value"], rows), *(f"Note: {mark}" for mark in record.marks)])
+        notes = [*origin_lines(record.metrics, record.found), *(f"Note: {mark}" for mark in record.marks)]
+        show([Grid(f"Run {record.id}", ["metric", "value"], rows), *notes])
 
 
 @app.command()

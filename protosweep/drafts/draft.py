@@ -14,7 +14,7 @@ HOW_TO_READ = [
     r"  # val/acc: {pattern: 'val_acc=(\S+)', keep: last}",
     "  # test/acc: {file: results.json, key: test_acc}",
 ]
-ABOUT_READ = "EDIT: `keep` must be best if the script tests its best checkpoint, and last if it tests its last."
+ABOUT_READ = "Give the searched metric `keep: best` if the script tests its best checkpoint, or else `keep: last`."
 
 
 @dataclass

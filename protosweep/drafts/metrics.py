@@ -1,50 +1,50 @@
-"""The metrics that a run really printed or wrote, each with a source that has been tried on that run."""
+"""The metrics that a run gave for certain: keyed values in files and loggers, and what it printed as name=value."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
+from protosweep.analysis.origins import origin_lines
 from protosweep.errors import RunError
 from protosweep.runs.readers import result_files
 from protosweep.runs.readers.readings import Readings
-from protosweep.spec.metric_names import (
-    SPLIT_PREFIXES,
-    SPLIT_WORDS,
-    TIME_WORDS,
-    is_test,
-    sign_in_name,
-    split_of,
-    without_split,
-    words_of,
-)
+from protosweep.runs.readers.run_files import RunFiles
+from protosweep.spec.metric_names import SPLIT_WORDS, TIME_WORDS, sign_in_name, split_of, without_split, words_of
 from protosweep.spec.sources import Source
-from protosweep.store import RunFolder
-from protosweep.store.sealed_text import NUMBER, TOKEN, split_named
+from protosweep.store.sealed_text import split_named
 from protosweep.system.lines import lines_of
 
 RESULT_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv")
-MAX_FILE_BYTES = 16 * 2**20
-MAX_FILES = 200
-MOST_OF_A_SPLIT = 6
-BETWEEN = re.compile(r"""['"]?\s*[:=│|]?\s*['"]?""")  # a name and its number
+MAX_FILE_BYTES, MAX_FILES, MAX_OF_A_SPLIT = 16 * 2**20, 200, 6
+NAMED_VALUE = re.compile(rf"""(?i)(?<![\w/.-])((?:(?:{"|".join(SPLIT_WORDS)}) )?[a-z][\w/@-]*)['"]?\s*[:=]\s*\S""")
 NOT_RESULTS = {*TIME_WORDS, "second", "step", "steps", "samples", "size", "epoch", "epochs", "time"}
+Candidates = Iterator[tuple[str, dict[str, Any]]]  # the script's name for each, and an entry for `read`
 
 
-@dataclass(frozen=True)
-class Metric:
-    """`name` is the script's own, and `source` an entry for `read`."""
+@dataclass
+class Metrics:
+    """`sources` and `origins` are by the script's own names. `doubts` are comments on what was seen, and left out."""
 
-    name: str
-    source: dict[str, Any]
-    points: int = 0
+    sources: dict[str, dict[str, Any]] = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
+    other_names: list[str] = field(default_factory=list)
 
-    @property
-    def name_in_spec(self) -> str:
-        rest = re.sub(r"/(?=\d)", "", without_split(self.name)).replace("/", "_")
-        return f"{split_of(self.name)}/{rest or 'score'}" if self.source else self.name
+    def read(self) -> dict[str, dict[str, Any]]:
+        """Of each split, only the metrics whose direction is known, if it has any."""
+        found = {}
+        for split in ("val", "test"):
+            own = [name for name in self.sources if split_of(name) == split]
+            for name in (list(filter(sign_in_name, own)) or own)[:MAX_OF_A_SPLIT]:
+                found[name_in_spec(name) if self.sources[name] else name] = self.sources[name]
+        return found
+
+
+def name_in_spec(name: str) -> str:
+    rest = re.sub(r"/(?=\d)", "", without_split(name)).replace("/", "_")
+    return f"{split_of(name) or 'val'}/{rest or 'score'}"
 
 
 def pattern_for(name: str) -> str:
@@ -53,119 +53,92 @@ def pattern_for(name: str) -> str:
     return rf"""(?<![\w/.-]){words}['"]?\s*[:=]\s*(\S+)"""
 
 
-def metrics_of(folder: RunFolder) -> list[Metric]:
-    """The most exact sources come first."""
-    found = []
-    for candidates in (_appended, _given_to_wandb, _in_files, _in_events, _printed):
-        tried = []
-        for name, source in {repr(one): one for one in candidates(folder)}.values():
-            metric = Metric(name, source)
-            key = metric.name_in_spec
-            with suppress(RunError, ValueError):
-                own = Source.model_validate(source)
-                own.check_for(key)
-                readings = Readings.of_stored_run({key: own}, folder, [])
-                readings.read_files(folder, folder.written)
-                if not readings.missing():
-                    tried.append(Metric(name, source, readings.series[key].count))
-        found += sorted(tried, key=lambda metric: -metric.points)
+def metrics_of(files: RunFiles, asked: str = "") -> Metrics:
+    """Each gets the source with the longest curve. `asked` is one that is wanted whatever its name."""
+    found, points, names, refusals = Metrics(), dict[str, int](), dict[str, str](), {}
+    for candidates in (_in_lines, _in_files, _in_events, _printed):
+        for name, entry in {repr(one): one for one in candidates(files)}.values():
+            key = name_in_spec(name)
+            is_asked = asked and key == name_in_spec(asked) and split_of(name) == split_of(asked)
+            # A logger holds results. Output and files also hold settings, such as `eval_delay=0`.
+            is_certain = _is_a_result(name) and (candidates in (_in_lines, _in_events) or sign_in_name(name))
+            if not (is_asked or is_certain):
+                found.other_names += [name] if candidates is not _printed and not name.startswith("_") else []
+                continue
+            # A printed curve may repeat its points, and cannot tell apart what a logger has shown to be two things.
+            if candidates is _printed and (points.get(key, 0) > 1 or key in refusals):
+                continue
+            try:
+                count, origin = _tried(key if entry else name, Source.model_validate(entry), files)
+            except result_files.TwoReadingsError as error:
+                refusals[key] = f"Not drafted from {entry}, as {error}."
+            except (RunError, ValueError):
+                continue
+            else:
+                if count > points.get(key, 0):
+                    found.sources.pop(names.get(key, ""), None)
+                    points[key], names[key], found.sources[name], found.origins[key] = count, name, entry, origin
+    for key in [key for key in refusals if points.get(key, 0) < 2]:
+        found.sources.pop(names.get(key, ""), None)
+        found.doubts.append(refusals[key])
+    found.doubts += _lines_in_doubt(files, lambda split: not any(split_of(name) == split for name in found.sources))
     return found
 
 
-def _is_wanted(name: str) -> bool:
+def _tried(metric: str, source: Source, files: RunFiles) -> tuple[int, str]:
+    source.check_for(metric)
+    readings = Readings.of_stored_run({metric: source}, files.folder, [])
+    readings.read_files(files)
+    if missing := readings.missing():
+        raise RunError(missing)
+    results, found = readings.row()
+    return found[metric].points, next(origin_lines(results, {metric: found[metric]}))
+
+
+def _is_a_result(name: str) -> bool:
     words = set(words_of(name))
-    is_a_result = not words & NOT_RESULTS or (sign_in_name(name) is not None and not words & TIME_WORDS)
-    return split_of(name) in ("val", "test") and is_a_result and bool(without_split(name))
+    is_no_count = not words & NOT_RESULTS or (sign_in_name(name) is not None and not words & TIME_WORDS)
+    return split_of(name) in ("val", "test") and is_no_count and bool(without_split(name))
 
 
-def _appended(folder: RunFolder) -> Iterator[tuple[str, dict[str, Any]]]:
-    for name in filter(_is_wanted, _keys_in(folder.metric_lines)):
-        yield name, {}
+def _in_lines(files: RunFiles) -> Candidates:
+    for path in (files.folder.metric_lines, files.folder.wandb_calls):
+        with suppress(RunError):
+            for name in dict.fromkeys(key for row in result_files.rows_in(path) for key in row):
+                yield name, {"wandb": name} if path == files.folder.wandb_calls else {}
 
 
-def _given_to_wandb(folder: RunFolder) -> Iterator[tuple[str, dict[str, Any]]]:
-    for name in _keys_in(folder.wandb_calls):
-        yield name, {"wandb": name}
+def _in_files(files: RunFiles) -> Candidates:
+    """The split is in the key, or in another cell of its row."""
+    for start, root in (("", files.folder.work), ("{out}/", files.folder.out)):
+        paths = [path for path in files.find(f"{start}**/*") if path.suffix in RESULT_SUFFIXES]
+        for path in [path for path in paths if "wandb" not in path.relative_to(root).parts][:MAX_FILES]:
+            # The numbers in a name, such as a step or a date, may be others in the next run.
+            pattern = start + re.sub(r"\d[\d._-]*\d|\d", "*", path.relative_to(root).as_posix())
+            with suppress(RunError):
+                for row in result_files.rows_in(path) if path.stat().st_size <= MAX_FILE_BYTES else ():
+                    where = {key: cell for key, cell in row.items() if str(cell).lower() in SPLIT_WORDS}
+                    for key in [key for key in row if sign_in_name(key) or split_of(key)]:
+                        name = key if split_of(key) else " ".join([*where.values(), key])
+                        yield name, {"file": pattern, "key": key} | ({"where": where} if where else {})
 
 
-def _keys_in(path: Path) -> list[str]:
-    with suppress(RunError):
-        return list(dict.fromkeys(key for row in result_files.rows_in(path) for key in row))
-    return []
-
-
-def _in_files(folder: RunFolder) -> Iterator[tuple[str, dict[str, Any]]]:
-    for start, root in (("", folder.work), ("{out}/", folder.out)):
-        files = [path for path in folder.written(f"{start}**/*") if path.suffix in RESULT_SUFFIXES]
-        for path in [path for path in files if "wandb" not in path.relative_to(root).parts][:MAX_FILES]:
-            if path.stat().st_size <= MAX_FILE_BYTES:
-                # The numbers in a name, such as a step or a date, may be others in the next run.
-                pattern = start + re.sub(r"\d[\d._-]*\d|\d", "*", path.relative_to(root).as_posix())
-                yield from _in_file(path, pattern)
-
-
-def _in_file(path: Path, pattern: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    with suppress(RunError):
-        rows = result_files.rows_in(path)
-        for row in rows:
-            splits = {key: cell for key, cell in row.items() if str(cell).lower() in SPLIT_WORDS | SPLIT_PREFIXES}
-            for key in row:
-                # The split is in the key, in another cell of its row, or in the file's name.
-                named = [split_of(text) for text in (*splits.values(), path.stem) if split_of(text)]
-                name = f"test {without_split(key)}" if is_test(path.stem) else key
-                if split_of(name) is None and named and sign_in_name(key):
-                    name = f"{named[0]} {key}"
-                if _is_wanted(name):
-                    yield name, {"file": pattern, "key": key} | ({"where": splits} if splits else {})
-
-
-def _in_events(folder: RunFolder) -> Iterator[tuple[str, dict[str, Any]]]:
-    paths = [path for start in ("", "{out}/") for path in folder.written(start + result_files.EVENT_FILES)]
+def _in_events(files: RunFiles) -> Candidates:
+    paths = [path for start in ("", "{out}/") for path in files.find(start + result_files.EVENT_FILES)]
     for place, tag in result_files.scalars_in(paths) if paths else ():
-        name = f"{place.name}/{tag}" if split_of(place.name) and not split_of(tag) else tag
-        if _is_wanted(name):
-            yield name, {"tensorboard": name}
+        name = f"{place.name}/{tag}" if place.name.lower() in SPLIT_WORDS and not split_of(tag) else tag
+        yield name, {"tensorboard": name}
 
 
-def _printed(folder: RunFolder) -> Iterator[tuple[str, dict[str, Any]]]:
-    """A number's name is the word before it. If that has no split, an earlier word of the line may give one."""
-    for line in lines_of(folder.log):
-        split_word, word = "", None
-        for token in TOKEN.finditer(line[:2000]):
-            if token["word"]:
-                word = token
-                split_word = token["word"] if split_named(token["word"]) else split_word
-                continue
-            before, word = word, None
-            if before is None or not BETWEEN.fullmatch(between := line[before.end() : token.start()]):
-                continue
-            name, start = before["word"], rf"\b{re.escape(before['word'])}"
-            if not split_named(name) and sign_in_name(name) and split_word.lower() in SPLIT_WORDS:
-                name, start = f"{split_word} {name}", rf"\b{re.escape(split_word)}\b.*?{start}"
-            if _is_wanted(name) and (between.strip() or sign_in_name(name)):
-                gap = re.sub(r"(\\\s)+", r"\\s+", re.escape(between))
-                yield from ((name, {"pattern": f"{start}{gap}({number})"}) for number in (r"\S+", f"{NUMBER}|nan"))
+def _printed(files: RunFiles) -> Candidates:
+    for line in lines_of(files.folder.log):
+        yield from ((name, {"pattern": pattern_for(name)}) for name in NAMED_VALUE.findall(line[:2000]))
 
 
-def mentions_a_best(folder: RunFolder) -> bool:
-    """A sign that the script keeps its best checkpoint. The draft asks the user to check."""
-    if any("best" in words_of(path.name) for start in ("", "{out}/") for path in folder.written(f"{start}**/*")):
-        return True
-    states = folder.written("**/trainer_state.json")[-1:]
-    if any(row.get("best_model_checkpoint") for path in states for row in result_files.rows_in(path)):
-        return True
-    return any(re.search(r"\bbest(\b|_)", line, re.IGNORECASE) for line in lines_of(folder.log))
-
-
-def entries_for(metrics: list[Metric], keep: str) -> dict[str, dict[str, Any]]:
-    """For `read`. Of each split, only the metrics whose direction is known, if it has any."""
-    first: dict[str, Metric] = {}
-    for metric in metrics:
-        if _is_wanted(metric.name):
-            first.setdefault(metric.name_in_spec, metric)
-    read = {}
-    for split in ("val", "test"):
-        own = [name for name in first if split_of(name) == split]
-        for name in (list(filter(sign_in_name, own)) or own)[:MOST_OF_A_SPLIT]:
-            read[name] = first[name].source | ({"keep": keep} if split == "val" else {})
-    return read
+def _lines_in_doubt(files: RunFiles, is_lacking: Callable[[str], bool]) -> list[str]:
+    """For each split that has no metric, the last line that names it beside a figure."""
+    last: dict[str, str] = {}
+    for line in lines_of(files.folder.log):
+        splits = {split_named(word) for word in re.findall(r"[\w/]+", line[:200])} if re.search(r"\d\.\d", line) else ()
+        last |= {split: line for split in ("val", "test") if split in splits and is_lacking(split)}
+    return [f"Not drafted, as it is not certain what this line holds: {line[:160]}" for line in last.values()]

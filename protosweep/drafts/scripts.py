@@ -7,16 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.drafts.draft import Draft
-from protosweep.drafts.metrics import entries_for
+from protosweep.drafts.metrics import name_in_spec
 from protosweep.drafts.probe import Option, Prober, Seen, settings_in
 from protosweep.errors import listing
-from protosweep.runs.sandbox.hooks.library_hooks import OUTPUT, OUTPUT_KEYS
+from protosweep.runs.sandbox.hooks.option_hooks import OUTPUT, OUTPUT_KEYS
 from protosweep.spec.metric_names import sign_in_name, split_of, without_split
+from protosweep.system.progress import say
 
 SEED_KEYS = ("seed", "random_seed", "manual_seed", "seed_everything", "random_state")
 CONFIG_KEYS = ("config", "cfg", "config_file")
 SEARCHED_BY_FACTORS = re.compile(r"(base_)?(lr|learning_rate|wd|weight_decay)")
 MOST_LISTED = 30
+NO_VALIDATION = (
+    "EDIT: no validation figure is certain, and a search needs one under `read`. If there is no validation data, as "
+    "in reinforcement learning, add 'splits: none'."
+)
 NOT_RUN = "EDIT: the script was not run, so nothing is known of it. `protosweep init --yes` runs it briefly."
 
 
@@ -28,64 +33,66 @@ def draft_for_script(script: Path, arguments: Sequence[str], prober: Prober) -> 
     if seen is None:
         draft.remarks.append(NOT_RUN)
         return draft
-    if seen.problem:
-        draft.remarks.append(f"EDIT: the script did not come to its end: {seen.problem}.")
-    draft.read = entries_for(seen.metrics, "best" if seen.keeps_its_best else "last")
+    draft.read = seen.metrics.read()
     if validation := [metric for metric in draft.read if split_of(metric) == "val"]:
         tested = {without_split(metric) for metric in draft.read if metric not in validation}
-        draft.search["metric"] = max(
-            validation, key=lambda one: (without_split(one) in tested, sign_in_name(one) or -2)
-        )
+        searched = max(validation, key=lambda one: (without_split(one) in tested, sign_in_name(one) or -2))
+        draft.search["metric"] = searched
+        draft.read[searched] |= {"keep": "best"} if seen.loads_its_best else {}
     else:
-        draft.remarks.append("EDIT: no figure had 'val' or 'eval' in its name. A search needs one, under `read`.")
+        draft.remarks.append(NO_VALIDATION)
+    add_what_was_read(draft, seen)
     if seen.hydra:
         _choose_space(draft, seen.hydra)
+        draft.command = [word for word in draft.command if word.partition("=")[0] not in draft.space]
         draft.command += [f"{key}={{{key}}}" for key in draft.space]
     else:
-        _add_options(draft, seen, _with_given_values(draft, seen.options), prober.folder)
+        _add_options(draft, seen, prober.folder)
     add_seed(draft, seen)
     return draft
 
 
-def _with_given_values(draft: Draft, options: dict[str, Option]) -> dict[str, Any]:
-    """Each option's present value: the one in the command, or else its default."""
-    values = {key: option.default for key, option in options.items()}
-    for key, option in options.items():
-        for word, following in zip(draft.command, [*draft.command[1:], ""], strict=True):
-            if option.flag in (word, word.partition("=")[0]):
-                text = following if word == option.flag else word.partition("=")[2]
-                values[key] = float(text) if re.fullmatch(r"[\d.]+(e-?\d+)?", text) else text
-    return values
+def add_what_was_read(draft: Draft, seen: Seen) -> None:
+    if seen.problem:
+        draft.remarks.append(f"EDIT: the script did not come to its end: {seen.problem}.")
+    draft.remarks += [f"EDIT: {doubt}" for doubt in seen.metrics.doubts]
+    if seen.metrics.other_names:
+        draft.remarks.append(f"It also logged {listing(dict.fromkeys(seen.metrics.other_names), MOST_LISTED)}.")
+    for metric in draft.read:
+        if origin := seen.metrics.origins.get(name_in_spec(metric)):
+            say(f"Read {origin}")
 
 
 def _set_option(draft: Draft, option: Option, text: str) -> None:
-    """In place of any value that the command has for it."""
+    """In place of any value that the command has for it, in any spelling."""
     for place, word in enumerate(draft.command):
-        if option.flag in (word, word.partition("=")[0]):
-            del draft.command[place : place + (2 if word == option.flag else 1)]
+        if word.partition("=")[0] in option.flags:
+            del draft.command[place : place + (1 if "=" in word else 2)]
             break
     draft.command += [option.flag, text]
 
 
-def _add_options(draft: Draft, seen: Seen, values: dict[str, Any], folder: Path) -> None:
+def _add_options(draft: Draft, seen: Seen, folder: Path) -> None:
+    values = {key: option.value for key, option in seen.options.items() if option.value is not None}
     configured: dict[str, Any] = {}
-    for key in CONFIG_KEYS:
-        if key in values and not configured and (configured := settings_in(folder / str(values[key]))):
-            draft.config = values[key]
+    for key in [key for key in CONFIG_KEYS if key in values][:1]:
+        name = str(values[key][0] if isinstance(values[key], list) and len(values[key]) == 1 else values[key])
+        if configured := settings_in(folder / name):
+            draft.config = name
             _set_option(draft, seen.options[key], "{config}")
     through_wandb = seen.wandb_config if any("wandb" in source for source in draft.read.values()) else {}
-    _choose_space(
-        draft, through_wandb | {key: value for key, value in values.items() if value is not None} | configured
-    )
+    _choose_space(draft, through_wandb | values | configured)
+    for key in [key for key in draft.space if values.get(key, draft.baseline[key]) != draft.baseline[key]]:
+        draft.remarks.append(f"EDIT: {key} is {values[key]} as an option, and {draft.baseline[key]} in the config.")
+        draft.baseline[key] = "EDIT"
     for key, option in seen.options.items():
-        is_missing = option.is_required and values[key] is None and key not in SEED_KEYS
+        is_given = any(word.partition("=")[0] in option.flags for word in draft.command)
+        is_missing = option.is_required and not is_given and key not in SEED_KEYS
         if is_missing and key in OUTPUT_KEYS:
             _set_option(draft, option, OUTPUT)
-        elif key in draft.space:
+        elif key in draft.space or is_missing:
             _set_option(draft, option, f"{{{key}}}")
-        elif is_missing:
-            _set_option(draft, option, f"{{{key}}}")
-            draft.params[key] = "EDIT"
+            draft.params |= {} if key in draft.space else {key: "EDIT"}
     if not seen.options.keys() & set(SEED_KEYS):
         draft.params |= {key: "{seed}" for key in configured if key.rpartition(".")[2] in SEED_KEYS}
     if others := [key for key in [*seen.options, *configured, *through_wandb] if key not in (*draft.space, *SEED_KEYS)]:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.drafts.draft import Draft
-from protosweep.drafts.metrics import entries_for, pattern_for
+from protosweep.drafts.metrics import name_in_spec, pattern_for
 from protosweep.drafts.probe import Prober, Seen
-from protosweep.drafts.scripts import SEED_KEYS, add_seed
+from protosweep.drafts.scripts import SEED_KEYS, add_seed, add_what_was_read
 from protosweep.drafts.wandb_space import domain_of
 from protosweep.errors import InputError
 from protosweep.search_spaces.space import ends
@@ -50,7 +50,7 @@ def draft_from_wandb(path: Path, out: Path, prober: Prober) -> Draft:
     if draft.config:
         _write_arguments_file(out.with_name(draft.config), tried)
     draft.read = {"val/score": {"wandb": "val/score"}}  # so that the brief run gets its settings as W&B's config
-    seen = prober.run(draft, tried)
+    seen = prober.run(draft, tried, name)
     if seen:
         _add_what_was_seen(draft, name, seen)
     else:
@@ -147,16 +147,16 @@ def _add_the_searched_metric(draft: Draft, name: str, source: dict[str, Any], ke
 
 
 def _add_what_was_seen(draft: Draft, name: str, seen: Seen) -> None:
-    same = [metric for metric in seen.metrics if re.split("[/_ ]", metric.name) == re.split("[/_ ]", name)]
-    twins = {metric.name_in_spec for metric in same}
-    draft.read = entries_for([metric for metric in seen.metrics if metric.name_in_spec not in twins], "last")
-    if name:
+    same = [own for own in seen.metrics.sources if name and name_in_spec(own) == name_in_spec(name)]
+    draft.read = {metric: entry for metric, entry in seen.metrics.read().items() if metric != name_in_spec(name)}
+    if same:
         keep = {"min": "min", "max": "max", "best": "best"}.get(seen.wandb_summaries.get(name, ""), "last")
-        _add_the_searched_metric(draft, name, same[0].source if same else {"pattern": pattern_for(name)}, keep)
-        if keep == "last" and seen.keeps_its_best:
-            draft.remarks.append(f"EDIT: W&B ranks by the last {name}, but the script seems to test its best epoch.")
-    if seen.problem:
-        draft.remarks.append(f"EDIT: the script did not come to its end: {seen.problem}.")
+        _add_the_searched_metric(draft, name, seen.metrics.sources[same[0]], keep)
+        if keep == "last" and seen.loads_its_best:
+            draft.remarks.append(f"EDIT: W&B ranks by the last {name}, but the script tests its best epoch.")
+    elif name:
+        draft.remarks.append(f"EDIT: the brief run did not give {name} for certain. Say where it is, under `read`.")
+    add_what_was_read(draft, seen)
     add_seed(draft, seen)
     defaults = seen.wandb_config | {key: option.default for key, option in seen.options.items()}
     if draft.space and all(defaults.get(key.replace("-", "_")) is not None for key in draft.space):

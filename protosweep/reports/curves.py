@@ -8,7 +8,7 @@ import numpy as np
 from protosweep.reports import figures
 from protosweep.reports.document import Part
 from protosweep.reports.results import SweepResults
-from protosweep.spec.metric_names import is_sealed, split_of, without_split
+from protosweep.spec.metric_names import split_of, without_split
 from protosweep.store import Record
 
 MAX_POINTS = 80
@@ -43,9 +43,9 @@ def band_of(curves: Sequence[np.ndarray]) -> figures.Band:
 def _metrics(results: SweepResults, records: Sequence[Record]) -> list[str]:
     """One on validation, and the training loss."""
     rows = [row for record in records for row in record.history[1:2]]
-    names = [name for name in dict.fromkeys(name for row in rows for name in row) if not is_sealed(name)]
+    names = list(dict.fromkeys(name for row in rows for name in row))
     leading = [without_split(name) for name in (results.metric, *results.headline_metrics[:1])]
-    validation = [name for name in names if split_of(name) == "val"]
+    validation = [name for name in names if split_of(name) != "train" and results.sweep.spec.may_search(name)]
     training = [name for name in names if split_of(name) == "train"]
     validation.sort(key=lambda name: without_split(name) not in leading)
     training.sort(key=lambda name: "loss" not in name)
@@ -67,7 +67,8 @@ def curve_parts(results: SweepResults) -> Iterator[Part]:
                 continue
             unit = "step" if any(metric in own for record in every for own in record.steps[:2]) else "epoch"
             paint = functools.partial(figures.bands, bands=bands, order=order, x=unit, y=metric)
-            caption = f"{metric}: the mean over seeds ± one sd, as far as every seed of an arm went."
+            how = "the mean over seeds ± one sd, as far as every seed of an arm went"
+            caption = f"{metric}: {'one run of each arm' if results.table.is_of_single_runs else how}."
             yield figures.draw(
                 f"training-{index}-{split_of(metric)}", f"{dataset}: {caption}" if dataset else caption, paint
             )

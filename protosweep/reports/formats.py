@@ -15,11 +15,13 @@ from protosweep.reports.standings import with_arrow
 from protosweep.statistics.comparison import Test
 
 ONLY_IN_FULL = ("P(A > B)",)
+NEED_SEEDS = ("± seeds", "± examples", "Δ/σ", "P(A > B)")
 
 
 def legend(table: SigmaTable) -> str:
+    effect = "" if table.is_of_single_runs else ", and Δ/σ is Δ over the baseline's sd: an effect size, not a test"
     return (
-        "Δ is the arm minus the baseline, and Δ/σ is Δ over the baseline's sd: an effect size, not a test. "
+        f"Δ is the arm minus the baseline{effect}. "
         f"{what_is_counted(table, table.rows)} p and the interval of Δ are corrected over the table. "
         "Bold marks the arms that cannot be told from the best."
     )
@@ -45,6 +47,9 @@ def _texts(row: Row, table: SigmaTable) -> dict[str, str]:
             "corrected p": p_value(None if test.is_withheld else test.p_holm),
             "P(A > B)": f"{found.superiority:.2f}",
         }
+    if table.is_of_single_runs:
+        names = {"seeds": "runs", "mean ± sd": "value"}
+        return {names.get(name, name): text for name, text in texts.items() if name not in NEED_SEEDS}
     return texts
 
 

@@ -81,7 +81,7 @@ def joined_table(sweeps: Sequence[SweepResults], baseline: str | None) -> SigmaT
         raise InputError(unknown("baseline", baseline, {cell.method for cell in cells}))
     margins = [results.rule.margin for results in sweeps if results.rule.margin is not None]
     is_sequential = any(results.rule.sequential for results in sweeps)
-    rule = Rule(is_sequential, margins[0] if margins else None, sweeps[0].rule.repeats)
+    rule = Rule(is_sequential, margins[0] if margins else None, sweeps[0].rule.repeats, sweeps[0].rule.has_splits)
     directions = Directions({name: sign for one in sweeps[::-1] for name, sign in one.directions.stated.items()})
     table = sigma_table(cells, baseline or first_baseline, directions, rule, overall=True)
     table.searches = [sentence for results in sweeps for sentence in results.table.searches]

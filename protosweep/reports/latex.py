@@ -100,14 +100,14 @@ def _columns(standings: Standings) -> list[Column]:
 
 def _caption(table: SigmaTable, standings: Standings) -> str:
     first, seeds = standings.rows[0], SigmaTable(standings.rows, None, rule=table.rule).seed_counts()
-    text = f"Mean ± standard deviation over {seeds}."
+    text = "Each figure is from one run." if table.is_of_single_runs else f"Mean ± standard deviation over {seeds}."
     if standings.metric:
         way = f" ({'higher' if first.sign > 0 else 'lower'} is better)" if first.has_direction else ""
         text = f"{standings.metric}{way}. {text}"
     tests = [row.test for row in standings.rows if row.test]
     if tests and len(standings.columns) == 1:
         text += " Δ is against the first row, with its corrected interval and p."
-    if any(test.examples is None for test in tests):
+    if any(test.examples is None for test in tests) and table.rule.has_splits and not table.is_of_single_runs:
         text += f" {'Some tests' if any(test.examples for test in tests) else 'Tests'} count seed noise only."
     return f"{text} {standings.legend('the first row')}".strip()
 

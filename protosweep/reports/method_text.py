@@ -6,11 +6,17 @@ from protosweep.analysis.sigma import Advice, SigmaTable
 from protosweep.errors import listing
 from protosweep.statistics.rows import Row
 
+ONE_RUN = "Each figure is from one run, as the evaluation is taken to give the same with any seed."
+
 
 def what_is_counted(table: SigmaTable, rows: list[Row]) -> str:
     tests = [row.test for row in rows if row.test]
     counted = sum(test.examples is not None for test in tests)
     text = f"p is from {table.test_name()}"
+    if table.is_of_single_runs:
+        return f"{text}." if counted else "With one run of each arm and no examples, nothing is tested."
+    if not table.rule.has_splits:
+        return f"{text} over the {table.unit}s."
     if not counted:
         return f"{text}, and speaks of this test set alone (seed noise only)."
     rest = "" if counted == len(tests) else ", where those are known. Elsewhere it speaks of this test set alone"
@@ -44,5 +50,7 @@ def _tests(table: SigmaTable) -> Iterator[str]:
 
 def method_paragraph(table: SigmaTable) -> str:
     figures = f"Figures are the mean and standard deviation over {table.seed_counts()}."
+    if table.is_of_single_runs:
+        figures = ONE_RUN
     notes = [note for note in table.notes if not isinstance(note, Advice)]
     return " ".join([*table.searches, figures, *_tests(table), *notes])

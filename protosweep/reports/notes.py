@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Collection, Iterator
 
 from protosweep.analysis.edges import edges
+from protosweep.analysis.leaks import Twins
 from protosweep.analysis.numbers import number
 from protosweep.analysis.sigma import Advice, SigmaTable
 from protosweep.analysis.sweep_runs import SweepRuns
@@ -31,6 +32,7 @@ PROPOSERS = {
 
 def of_sweep(results: SweepRuns) -> Iterator[str]:
     for notes in (
+        _leaks,
         _caveats,
         _edits,
         _versions,
@@ -55,7 +57,7 @@ def on_seeds(results: SweepRuns, table: SigmaTable) -> Iterator[str]:
         for row in table.rows
         if row.outcome == "not distinguishable" and not row.cell.parts and row.test and not row.test.needs_more_examples
     ]
-    if tested is None or not results.finished:
+    if tested is None or not results.finished or table.is_of_single_runs:
         return
     if tested.is_auto:
         if any(len(configuration.runs) >= tested.max_seeds for configuration in results.final) and undecided:
@@ -66,9 +68,24 @@ def on_seeds(results: SweepRuns, table: SigmaTable) -> Iterator[str]:
         yield Advice("'seeds: auto' with a 'margin' adds seeds until there is an answer, with a test that allows that.")
 
 
+def on_the_defaults(results: SweepRuns) -> Iterator[str]:
+    confirmed = results.sweep.phase("confirm")
+    if len(confirmed) == 2 and confirmed[0].runs == confirmed[1].runs and not confirmed[1].search:
+        yield "The defaults won: the search chose the baseline's own settings, so both rows are the same runs."
+
+
 def on_searches(table: SigmaTable) -> Iterator[str]:
     if any(row.outcome in ("better", "worse", "equivalent") and table.is_about_settings(row) for row in table.rows):
         yield Advice("Another search might choose other settings. For a claim about methods, add 'search.repeats: 5'.")
+
+
+def _leaks(results: SweepRuns) -> Iterator[str]:
+    twins = Twins(results.metric)
+    for run in results.all_runs:
+        if run.configuration.phase == "search" and run.state == "done":
+            twins.add(run.record)
+    if twin := twins.twin(is_the_end=True):
+        yield f"{results.metric} equals {twin} in every run of the search, so the choice was made on the test split."
 
 
 def _caveats(results: SweepRuns) -> Iterator[str]:
@@ -132,7 +149,7 @@ def choices(results: SweepRuns) -> Iterator[str]:
         else:
             then = "They have not been tested yet." if results.sweep.spec.tested else "Add 'confirm' for a fair figure."
             yield Advice(
-                f"These are the search's own validation scores, so the best ({ranked[0].label}) is flattered by "
+                f"These are the search's own {_scores(results)}, so the best ({ranked[0].label}) is flattered by "
                 f"selection.{_ties(results, ranked)}{_higher_mean(results, ranked)} {then}"
             )
 
@@ -171,6 +188,7 @@ def for_a_paper(results: SweepRuns) -> Iterator[str]:
         return
     may_skip = (spec.search.race or spec.search.prune) and len(spec.search.seeds) > 1
     seeds = f"{'up to ' if may_skip else ''}{counted(len(spec.search.seeds), 'seed')}"
+    seeds = "one run each" if spec.ignores_seed else seeds
     proposers = dict.fromkeys(PROPOSERS[one.proposer] for one in results.searched)
     yield f"Configurations came from {_in_a_sentence(proposers)}, and were ranked by {results.metric} on {seeds}."
     if spec.search.runs:
@@ -179,11 +197,20 @@ def for_a_paper(results: SweepRuns) -> Iterator[str]:
         yield "A Gaussian process decided which got further seeds, and its best estimate was chosen."
     yield from _limits(results)
     if not results.final:
-        yield "The figures are the search's own validation scores, so the best is flattered by selection."
+        yield f"The figures are the search's own {_scores(results)}, so the best is flattered by selection."
         return
-    yield "The chosen settings were then trained again on seeds that the search had not used."
+    if spec.ignores_seed:
+        yield "The chosen settings were then run once more, and scored on the test split."
+    else:
+        yield "The chosen settings were then trained again on seeds that the search had not used."
+    if spec.splits:
+        yield "No data is held out: those fresh seeds are the test."
     if untuned := dict.fromkeys(one.arm for one in results.final if one.arm not in told):
         yield f"{_not_tuned(untuned)}."
+
+
+def _scores(results: SweepRuns) -> str:
+    return "scores" if results.sweep.spec.splits else "validation scores"
 
 
 def _limits(results: SweepRuns) -> Iterator[str]:
@@ -211,7 +238,8 @@ def _domain_text(domain: Domain) -> str:
 
 def _earlier_choices(results: SweepRuns) -> Iterator[str]:
     if earlier := sum(configuration.state == "superseded" for configuration in results.sweep.configurations.values()):
-        yield f"The test split was also scored for {earlier} earlier choice(s) of this sweep."
+        what = "The fresh seeds were also run" if results.sweep.spec.splits else "The test split was also scored"
+        yield f"{what} for {earlier} earlier choice(s) of this sweep."
 
 
 def _choice(results: SweepRuns, search: SearchInfo, best: Configuration, ranked: list[Configuration]) -> str:
@@ -220,7 +248,7 @@ def _choice(results: SweepRuns, search: SearchInfo, best: Configuration, ranked:
     note = f"{whose} chose {best.label}{f' on {search.dataset}' if search.dataset else ''}."
     if best is not ranked[0]:
         return f"{note} It has since been overtaken by {ranked[0].label}: run the sweep again to test that one."
-    if tested and (fresh := results.values(tested, results.metric)):
+    if tested and not tested.ignores_seed and (fresh := results.values(tested, results.metric)):
         before, after = number(results.score(best)), number(statistics.fmean(fresh))
         note += f" Its {results.metric} was {before} in the search, and {after} on fresh seeds."
     return " ".join([note, *_limits(results)]) + _ties(results, ranked) + _higher_mean(results, ranked)
@@ -281,7 +309,7 @@ def _counts(results: SweepRuns) -> Iterator[str]:
         yield f"Left out: {outside} earlier configuration(s) that lie outside the present space."
     shown = {int(seed) for configuration in results.final for seed in configuration.runs}
     if dropped := [seed for seed in sweep.manifest.tested_seeds if seed not in shown]:
-        yield f"{len(dropped)} seed(s) were dropped after their test results were seen: {listing(dropped)}."
+        yield f"{len(dropped)} seed(s) were dropped after their results were seen: {listing(dropped)}."
     if runs_left(results):
         yield "The sweep is not finished."
     if sweep.spec.params_from:
@@ -316,14 +344,17 @@ def _dead_knobs(results: SweepRuns) -> Iterator[str]:
 
 
 def _ignored_seeds(results: SweepRuns) -> Iterator[str]:
+    def is_a_result(metric: str) -> bool:
+        return split_of(metric) is not None or metric == results.metric
+
     def figures(run: Run) -> str:
         rows = [run.metrics, *(run.record.history if run.record else [])]
-        return repr([[item for item in row.items() if split_of(item[0])] for row in rows])
+        return repr([[item for item in row.items() if is_a_result(item[0])] for row in rows])
 
     seeded, alike = [], []
     for configuration in results.complete(results.final or results.searched):
         runs = results.runs(configuration)
-        if len(runs) > 1 and not results.ignores_seed(configuration) and any(map(split_of, runs[0].metrics)):
+        if len(runs) > 1 and not results.ignores_seed(configuration) and any(map(is_a_result, runs[0].metrics)):
             seeded.append(configuration)
             if len(set(map(figures, runs))) == 1:
                 alike.append(configuration)

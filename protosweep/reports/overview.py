@@ -43,6 +43,8 @@ def _after_a_table(table: SigmaTable) -> str:
     outcomes = {row.outcome for row in table.rows if row.test}
     if not outcomes:
         return "Name a baseline, so that there is something to test against."
+    if table.is_of_single_runs and table.without_examples():
+        return "Name each run's examples under `examples`, so that the differences can be tested."
     if any(row.test and len(row.cell.values) < 2 and row.outcome == "untested" for row in table.rows):
         return "Run at least three seeds of each arm, so that the differences can be tested."
     undecided = [row.test for row in table.rows if row.test and row.outcome == "not distinguishable"]

@@ -39,10 +39,13 @@ class SweepResults(SweepCells):
     def table(self) -> SigmaTable:
         spec = self.sweep.spec
         datasets = list(spec.compare.datasets) if spec.compare else []
-        cells = self.cells(self.metrics)
-        table = sigma_table(cells, self.baseline, self.directions, self.rule, bool(self.final), datasets, self._arms())
+        cells, scales = self.cells(self.metrics), spec.compare.scales if spec.compare else {}
+        table = sigma_table(
+            cells, self.baseline, self.directions, self.rule, bool(self.final), datasets, self._arms(), scales
+        )
         table.headlines, table.searches = self.headline_metrics, list(notes.for_a_paper(self))
         table.state, table.is_partial = state.state_sentence(self, self.is_running), state.runs_left(self) > 0
+        table.state = " ".join([table.state, *notes.on_the_defaults(self)])
         table.notes = [*notes.of_sweep(self), *table.notes, *notes.on_searches(table)]
         if not (spec.examples and spec.examples.ignore):
             table.notes += how_to_count_examples(table, HOW_TO_GIVE_EXAMPLES)

@@ -19,6 +19,7 @@ class Standings:
     metric: str
     columns: dict[str, dict[str, Row]]
     arms: list[str]
+    has_splits: bool
 
     @property
     def rows(self) -> list[Row]:
@@ -44,7 +45,7 @@ class Standings:
         if any(map(differs, self.rows)):
             sentences.append(f"{DIFFERS} differs from {baseline} (corrected p < 0.05).")
         if TUNED in marks:
-            sentences.append(f"{TUNED} tuned on validation data.")
+            sentences.append(f"{TUNED} tuned on {'validation data' if self.has_splits else 'other seeds'}.")
         if CAVEAT in marks:
             sentences.append(f"{CAVEAT} has a caveat of its own.")
         return " ".join(sentences)
@@ -64,13 +65,14 @@ def standings_of(table: SigmaTable) -> list[Standings]:
     arms = sorted(dict.fromkeys(arm for _, arm in named), key=lambda arm: arm != table.baseline)
     datasets = dict.fromkeys([*(dataset for dataset, _ in named), *(row.cell.dataset for row in table.rows)])
     blocks = {key: {row.cell.method: row for row in rows} for key, rows in table.blocks().items()}
+    has_splits = table.rule.has_splits
     if len(datasets) > 1:
         return [
-            Standings(metric, {dataset: blocks.get((dataset, metric), {}) for dataset in datasets}, arms)
+            Standings(metric, {dataset: blocks.get((dataset, metric), {}) for dataset in datasets}, arms, has_splits)
             for metric in table.metrics
         ]
     columns = {with_arrow(next(iter(block.values()))): block for block in blocks.values()}
-    return [Standings("", columns, arms)] if columns else []
+    return [Standings("", columns, arms, has_splits)] if columns else []
 
 
 def grids(table: SigmaTable) -> Iterator[Grid]:

@@ -10,7 +10,7 @@ from protosweep.reports.method_text import what_is_counted
 
 
 def statistical_terms(table: SigmaTable) -> list[Term]:
-    return [
+    terms = [
         Term("arm", r"\barms?\b", "One of the things that are compared: a method with its settings."),
         Term(
             "seed noise only",
@@ -50,7 +50,9 @@ def statistical_terms(table: SigmaTable) -> list[Term]:
             "95% interval",
             r"95% interval",
             "Where the mean over all seeds lies on this test set, in 95% of such experiments. Another test set would "
-            "move it further.",
+            "move it further."
+            if table.rule.has_splits
+            else "Where the mean over all seeds lies, in 95% of such experiments.",
         ),
         Term(
             "Δ interval",
@@ -78,6 +80,8 @@ def statistical_terms(table: SigmaTable) -> list[Term]:
             "The configurations for which no other is as good in every objective and better in one.",
         ),
     ]
+    unfitting = {"val and test": not table.rule.has_splits, "mean ± sd": table.is_of_single_runs}
+    return [term for term in terms if not unfitting.get(term.name)]
 
 
 def _text_of(part: Part) -> str:

@@ -23,6 +23,8 @@ TABLE_SECTION = "The σ table"
 
 def table_parts(table: SigmaTable) -> Iterator[Part]:
     yield from formats.grids(table)
+    if table.is_of_single_runs:
+        return
     for index, rows in enumerate(list(table.in_brief().blocks().values())[:MAX_DOT_PLOTS]):
         caption = f"{formats.block_title(rows[0])} Each dot is a {table.unit}, above the mean and its 95% interval."
         yield figures.draw(

@@ -103,7 +103,8 @@ def checked(method: Method, attempt: Attempt) -> Settings:
     inputs = method.inputs(settings, attempt.workspace)
     if method.run_key(settings, job.seed, inputs.fingerprints(job.seed)) != (job.key or job.id):
         raise RunError("the data, the text or what the method depends on is not what the sweep started with")
-    attempt.record.marks = inputs.caveats()
+    if attempt.record.state != "done":
+        attempt.record.marks = inputs.caveats()
     return settings
 
 

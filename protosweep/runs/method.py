@@ -92,7 +92,7 @@ class Method(ABC):
     @property
     def ignores_seed(self) -> bool:
         """It is not inherited, as a subclass may add randomness."""
-        return getattr(self.code, "__dict__", {}).get("ignores_seed") is True
+        return bool(self.own_code.get("ignores_seed")) or getattr(self.code, "__dict__", {}).get("ignores_seed") is True
 
     def declared(self, name: str, default: Any) -> Any:
         """One of the optional declarations that `Trainable` lists."""
@@ -126,6 +126,12 @@ class Method(ABC):
             return True
         then = stored_snapshot(self.snapshot.store, record.snapshot) if record.version == self.version else None
         return then is not None and then.project.folder == self.snapshot.project.folder
+
+
+def way_of_reading(own_code: Mapping[str, Any]) -> list[Any]:
+    """What decides how a script's figures follow from its training."""
+    more = {key: own_code[key] for key in ("test_command", "splits", "ignores_seed") if key in own_code}
+    return [own_code.get("read", {}), more] if more else [own_code.get("read", {})]
 
 
 def planned_epochs(params: dict[str, Any]) -> int:

@@ -5,14 +5,17 @@ The job's key finds the candidates, and one of them fits if all that it read is 
 
 import os
 import shutil
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from protosweep.runs.job import Job
-from protosweep.runs.method import Method
+from protosweep.runs.method import Method, way_of_reading
 from protosweep.runs.sandbox.journal import notes_in
+from protosweep.runs.sandbox.project import MAX_COPIED_FILE_BYTES
 from protosweep.runs.sandbox.reads import changes_in, fingerprint, inputs_of, version_of
 from protosweep.runs.sandbox.snapshot import Snapshot, stored_snapshot
+from protosweep.spec.sources import Source, checked_entry
 from protosweep.store import Record, Store
 from protosweep.store.manifest import Edit
 from protosweep.system.files import digest
@@ -36,22 +39,29 @@ def with_its_run(job: Job, method: Method, edits: Sequence[Edit], own_runs: Call
     records = sorted(filter(None, map(store.record, store.candidates(key))), key=lambda record: record.started)
     fitting = [one for one in records if one.reads is not None and not changed_reads(one, snapshot, edits)]
     if len(fitting) > 1:
-        preferred = own_runs()
-        fitting.sort(key=lambda record: record.id not in preferred)
+        preferred, way = own_runs(), way_of_reading(method.own_code)
+        fitting.sort(key=lambda record: (record.id not in preferred, way_of_reading(record.own_code) != way))
     for record in fitting:
         again = method.read_again(record, store)
         if again is record and record.state == "done":
             return replace(job, id=record.id)
         if again and again.state == "done":
             return replace(job, id=again.id, reading=again, read_from=record.id)
-    patterns = method.own_code.get("read")
     for record in records:
-        if record.state != "done" and record.own_code.get("read") == patterns and _can_go_on(record, snapshot):
+        is_read_alike = _sources_in(record.own_code) == _sources_in(method.own_code)
+        if record.state != "done" and is_read_alike and _can_go_on(record, snapshot):
             return replace(job, id=record.id)
-    new = digest([key, version_of(snapshot), patterns])
+    new = digest([key, version_of(snapshot), method.own_code.get("read")])
     while any(record.id == new for record in records):  # the version does not cover all that a run can read
         new = digest(new)
     return replace(job, id=new)
+
+
+def _sources_in(own_code: Mapping[str, Any]) -> dict[str, Any]:
+    """Without what only chooses among a curve's points."""
+    entries = own_code.get("read", {})
+    sources = {metric: Source.of(checked_entry(entry)) for metric, entry in entries.items()}
+    return {metric: source.model_dump(exclude={"keep", "leads"}) for metric, source in sources.items()}
 
 
 def _can_go_on(record: Record, snapshot: Snapshot) -> bool:
@@ -65,7 +75,7 @@ def _can_go_on(record: Record, snapshot: Snapshot) -> bool:
 def store_reading(again: Record, source_id: str, store: Store) -> None:
     """A run that is read in another way is a run of its own, so that no other sweep's table changes.
 
-    Its weights and other files are hard links, which take no room.
+    Its weights and other large files are hard links, which take no room. A `test_command` may write over small ones.
     """
     with store.lock(f"run-{again.id}"):
         if store.record(again.id) is None:
@@ -77,7 +87,14 @@ def store_reading(again: Record, source_id: str, store: Store) -> None:
             def ignored(place: str, _names: list[str]) -> list[str]:
                 return left_out if place == str(folder.path) else []
 
-            shutil.copytree(folder.path, target.path, symlinks=True, ignore=ignored, copy_function=os.link)
+            shutil.copytree(folder.path, target.path, symlinks=True, ignore=ignored, copy_function=_linked_or_copied)
             shutil.copyfile(folder.log, target.log)  # a retry would add to it
             store.save(again)
         store.add_candidate(again.key, again.id)
+
+
+def _linked_or_copied(source: str, target: str) -> None:
+    if os.path.getsize(source) > MAX_COPIED_FILE_BYTES:
+        os.link(source, target)
+    else:
+        shutil.copy2(source, target)

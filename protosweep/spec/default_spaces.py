@@ -19,13 +19,14 @@ class Kept:
     """The defaults that a stored sweep began with, where today's differ. It keeps them until it is restarted.
 
     `settings` are by a method's name and version, and `spaces` by its name. `studies` has overrides for packaged specs.
-    `signs` are the directions that were assumed for its metrics.
+    `signs` are the directions that were assumed for its metrics, and `row_name` starts the labels in its table.
     """
 
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)
     spaces: dict[str, dict[str, Any]] = field(default_factory=dict)
     studies: dict[str, list[str]] = field(default_factory=dict)
     signs: dict[str, int] = field(default_factory=dict)
+    row_name: str = ""
 
     @property
     def has_defaults(self) -> bool:

@@ -10,6 +10,7 @@ from protosweep.spec.metric_names import rate_in_name
 
 MEASURES = ("accuracy", "error", "f1", "macro_f1", "roc_auc")
 COLUMNS = ("id", "cluster", "label", "prediction", "score")
+BY_ORDER = "row"
 AtLeastTwo = Annotated[int, Field(ge=2)]
 
 
@@ -20,7 +21,9 @@ class Examples(BaseModel):
         None, description="The number of test examples, or one for each data set. `examples: 2000` is short for it."
     )
     file: str | None = Field(None, description="A table that each run writes, with a row for each test example.")
-    id: str = Field("id", description="The column that names an example.")
+    id: str = Field("id", description="The column that names an example, or `row` to go by their order.")
+    scores: dict[str, str] = Field({}, description="By metric, the column that has each example's score.")
+    labels: str | None = Field(None, description="A table of yours with the true answers, if the run's has none.")
     cluster: str = Field("cluster", description="The column, if any, that groups examples which go together.")
     label: str = Field("label", description="The column of true answers.")
     prediction: str = Field("prediction", description="The column of the run's answers.")
@@ -49,7 +52,11 @@ class Examples(BaseModel):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        if self.count and (others := [key for key in ("file", *COLUMNS) if key in self.model_fields_set]):
+        if unnamed := [role for role in COLUMNS if not getattr(self, role).strip()]:
+            raise ValueError(f"'{unnamed[0]}' must name a column. With no column of ids, write 'id: {BY_ORDER}'")
+        if self.count and (
+            others := [key for key in ("file", "scores", "labels", *COLUMNS) if key in self.model_fields_set]
+        ):
             raise ValueError(f"'count' stands in place of a file, so it cannot have '{others[0]}'")
         if self.count and (others := sorted(set(self.metrics.values()) - {"accuracy", "error"})):
             raise ValueError(f"{others[0]} needs each example's label and prediction, and not only 'count'")

@@ -11,7 +11,7 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from protosweep.search_spaces.space import MAX_CONFIGURATIONS, Domain, size
 from protosweep.spec.default_spaces import Kept
-from protosweep.spec.metric_names import HIGHER, LOWER, Directions, split_of
+from protosweep.spec.metric_names import HIGHER, LOWER, Directions, is_test, split_of
 from protosweep.spec.nesting import with_values
 from protosweep.spec.sections import ABOUT_FILES, Describe, OwnCode, Resources, Search
 from protosweep.spec.spaces import checked_start, flattened, is_group, read_domain, with_settled_conditions
@@ -99,6 +99,15 @@ class Spec(OwnCode):
         return self.compare or self.confirm
 
     @property
+    def default_metric(self) -> str:
+        """Without splits, a metric that is the only one with a stated direction is the one that is meant."""
+        stated = [*self.maximize, *self.minimize]
+        return stated[0] if self.splits and len(stated) == 1 else "val/score"
+
+    def may_search(self, metric: str) -> bool:
+        return not is_test(metric) if self.splits else split_of(metric) == "val"
+
+    @property
     def tested_arms(self) -> int:
         if self.compare:
             return len(self.compare.arms) * max(len(self.compare.datasets), 1)
@@ -182,6 +191,8 @@ class Spec(OwnCode):
         if self.compare and (clash := [key for key in ("space", "confirm") if getattr(self, key)]):
             raise ValueError(f"'compare' stands in place of '{clash[0]}': a spec cannot have both")
         tested = self.tested
+        if self.ignores_seed and (self.compare is None or self.compare.is_tuned):
+            self._search_one_seed()
         if self.compare and not self.compare.is_tuned:
             if self.search.model_fields_set:
                 raise ValueError(
@@ -210,13 +221,23 @@ class Spec(OwnCode):
     @model_validator(mode="after")
     def _objectives_are_known(self) -> Self:
         """A name without a split may be a test figure, so the user must say that it is a cost."""
-        others = self.search.other_metrics
+        first, others = self.search.first_metric, self.search.other_metrics
+        if first and not self.may_search(first):
+            raise ValueError(
+                f"search.metric: a search needs a validation metric, with 'val' as a word of its name, not '{first}'. "
+                "If there is no validation data, as in reinforcement learning, add 'splits: none'"
+            )
         for metric in others:
             if split_of(metric) != "val" and metric not in [*self.minimize, *self.maximize]:
                 raise ValueError(f"'{metric}' is no validation metric. If it is a cost, add minimize: [{metric}]")
         if self.tested and (unlisted := [metric for metric in self.tested.choose if metric not in others]):
             raise ValueError(f"'choose' limits the later metrics of search.metric, and '{unlisted[0]}' is not one")
         return self
+
+    def _search_one_seed(self) -> None:
+        if "seeds" in self.search.model_fields_set and len(self.search.seeds) > 1:
+            raise ValueError("with 'ignores_seed' each configuration runs once: leave out search.seeds")
+        self.search = self.search.model_copy(update={"seeds": self.search.seeds[:1]})
 
     def _settle_seeds_of_fixed_arms(self, compare: Compare) -> None:
         """Settings that a search chose are flattered on that search's seeds, so they get fresh ones."""
@@ -238,6 +259,13 @@ class Spec(OwnCode):
             raise ValueError(f"{section}.seeds must be fresh, and the search uses {shared[0]}")
         if repeats > 1 and len(tested.seed_list) != SEEDS_OF_A_REPEAT * repeats:
             raise ValueError(f"each of {repeats} repeats gets two fresh seeds: leave out {section}.seeds")
+
+    def row_labels(self, method: str, baselines_method: str) -> list[str]:
+        """Of a confirmation's choice and baseline. A script's own name, such as train.py or bash, would say little."""
+        if self.confirm and self.confirm.labels:
+            return self.confirm.labels
+        name = self.kept.row_name or (self.name if self.command else method)
+        return [f"{name} (tuned)", f"{name} (baseline)" if baselines_method == method else baselines_method]
 
     def fresh_seeds(self, repeat: int = 0) -> list[int]:
         """Those of one repeat of the search, or else all."""

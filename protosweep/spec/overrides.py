@@ -43,7 +43,11 @@ def apply_override(content: dict[str, Any], override: str, overridden: Collectio
     if not equals or not key:
         raise InputError(f"an override has the form key=value, not '{override}'")
     steps = _steps(content, key)
-    value = parse_yaml(text, key) if LOOKS_LIKE_YAML.fullmatch(text.strip()) and key != "command" else text
+    value = (
+        parse_yaml(text, key)
+        if LOOKS_LIKE_YAML.fullmatch(text.strip()) and key not in ("command", "spec.test_command")
+        else text
+    )
     place = content
     for step in steps[:-1]:
         place = place.setdefault(step, {})
@@ -61,6 +65,7 @@ def apply_override(content: dict[str, Any], override: str, overridden: Collectio
         if searched == setting or searched.startswith(f"{setting}."):
             del content["space"][searched]
     if setting == DATA_KEY:
+        _section(content, "compare").pop("scales", None)
         own = _settings_of_dataset(_section(content, "compare").pop("datasets", None), PurePath(str(value)).name)
         content["params"] |= {key: one for key, one in own.items() if key not in (DATA_KEY, *overridden)}
     return {setting: "" if value is None else text} if len(steps) == 2 else {}

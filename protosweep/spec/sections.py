@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from protosweep.search_spaces.space import MAX_CONFIGURATIONS
 from protosweep.spec.examples import Examples
-from protosweep.spec.metric_names import is_test, split_of
+from protosweep.spec.metric_names import is_test
 from protosweep.spec.sources import Source, checked_entry
 
 SEEDS_APART = 10_000  # between the repeats of a search
@@ -106,8 +106,6 @@ class Search(Section):
         names = [metric] if isinstance(metric, str) else metric or []
         if sealed := [name for name in names if is_test(name)]:
             raise ValueError(f"a search sees only validation metrics, not '{sealed[0]}': the test split is sealed")
-        if names and split_of(names[0]) != "val":
-            raise ValueError(f"a search needs a validation metric, with 'val' as a word of its name, not '{names[0]}'")
         if len(set(names)) < len(names):
             raise ValueError("a metric is listed twice")
         return metric
@@ -182,13 +180,16 @@ class Describe(Section):
 
 
 # The keys of `OwnCode` that a function or a class may have too.
-ABOUT_FILES = {"outputs", "shared", "depends", "examples"}
+ABOUT_FILES = {"outputs", "shared", "depends", "examples", "splits", "ignores_seed"}
 
 
 class OwnCode(Section):
     """What a user's method consists of, besides a module's source. With `command`, the method is a script."""
 
     command: str | list[str] | None = Field(None, description="A script's command line, in place of `method`.")
+    test_command: str | list[str] | None = Field(
+        None, description="A second command, which gives the test metrics. It follows the first, but never in a search."
+    )
     config: str | None = Field(None, description="A YAML or JSON file of which each run gets a copy with its params.")
     read: dict[str, Annotated[str | Source, BeforeValidator(checked_entry)]] = Field(
         {}, description="For each metric of a script, a regular expression with one group, or another source."
@@ -199,6 +200,10 @@ class OwnCode(Section):
     shared: list[str] = Field([], description="Folders that all runs may write to, such as for downloads.")
     depends: list[str] = Field([], description="Files and folders outside the project whose content decides a result.")
     examples: Examples | None = Field(None, description="Where runs leave their test examples, or how many there are.")
+    splits: Literal["none"] | None = Field(
+        None, description="`none` if there is no validation or test data, as in reinforcement learning."
+    )
+    ignores_seed: bool = Field(False, description="For an evaluation that needs only one run for each arm.")
 
     @field_validator("outputs", "shared", "depends", mode="before")
     @classmethod
@@ -218,6 +223,13 @@ class OwnCode(Section):
         for metric, entry in read.items():
             Source.of(entry).check_for(metric)
         return read
+
+    @model_validator(mode="after")
+    def _without_splits_nothing_is_tested(self) -> Self:
+        tested = [*filter(is_test, self.read), *(key for key in ("test_command", "examples") if getattr(self, key))]
+        if self.splits and tested:
+            raise ValueError(f"'{tested[0]}' is for a test split, and 'splits: none' says that there is none")
+        return self
 
     @property
     def sources(self) -> dict[str, Source]:

@@ -6,10 +6,17 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from protosweep.spec.examples import Examples
 from protosweep.spec.metric_names import is_sealed, is_test
 
-KINDS = ("pattern", "file", "tensorboard", "wandb")
+KINDS = ("pattern", "file", "tensorboard", "wandb", "examples")
 BEST = ("best", "min", "max")
+
+
+class MeanOfLast(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    mean_of_last: int = Field(ge=1)
 
 
 class Source(BaseModel):
@@ -19,14 +26,20 @@ class Source(BaseModel):
 
     pattern: str | None = Field(None, description="A regular expression with one group, for what the script prints.")
     file: str | None = Field(None, description="A JSON, JSON lines or CSV file that the run writes. It may hold `*`.")
-    key: str | None = Field(None, description="The key or the column in that file.")
+    key: str | None = Field(None, description="The key or the column in that file. `map.0` is a list's first entry.")
     where: dict[str, str] = Field({}, description="Read only the file's rows that have these values.")
     step: str | None = Field(None, description="The key of its steps, if that is not `step`, `iter` or `epoch`.")
     tensorboard: str | None = Field(None, description="A scalar's tag. It may start with the folder of its events.")
     wandb: str | None = Field(None, description="A key that the script gives to `wandb.log`, or puts in the summary.")
-    keep: Literal["last", "best", "min", "max"] | None = Field(
-        None, description="Which point of the curve is the result. It should be that of the checkpoint which is tested."
+    keep: Literal["last", "best", "min", "max", "mean"] | MeanOfLast | None = Field(
+        None,
+        description="The result: the point of the checkpoint that is tested, the `mean` over folds or else over the "
+        "curve, or `{mean_of_last: N}`.",
     )
+    repeats: Literal["first", "last"] | None = Field(None, description="Which counts, where a step has several values.")
+    # A plan sets these two, so that a run's record says in full how it was read.
+    leads: bool = False  # its `keep` decides for the other metrics too
+    examples: Examples | None = None  # it is worked out from this table
 
     @classmethod
     def of(cls, entry: "str | Source") -> "Source":
@@ -35,6 +48,10 @@ class Source(BaseModel):
     @property
     def kind(self) -> str | None:
         return next((kind for kind in KINDS if getattr(self, kind)), None)
+
+    @property
+    def is_a_mean(self) -> bool:
+        return self.keep == "mean" or isinstance(self.keep, MeanOfLast)
 
     @model_validator(mode="after")
     def _is_one_source(self) -> Self:

@@ -93,6 +93,14 @@ class Confirm(Tested):
     baseline: dict[str, Any] | None = Field(
         None, description="Overrides that make the baseline, such as `method`. With a `space`, it is tuned too."
     )
+    labels: list[str] = Field([], description="The names of the choice's row and the baseline's.")
+
+    @model_validator(mode="after")
+    def _each_row_has_its_own_label(self) -> Self:
+        rows = 1 if self.baseline is None else 2
+        if self.labels and not len(self.labels) == len(set(filter(str.strip, self.labels))) == rows:
+            raise ValueError("'labels' takes one name for the choice, and another for the baseline if there is one")
+        return self
 
 
 class Compare(Tested):
@@ -105,6 +113,9 @@ class Compare(Tested):
     baseline: str | None = Field(None, description="The arm that the others are tested against: by default the first.")
     only: list[str] = Field([], description="Run only these arms.")
     datasets: dict[str, dict[str, Any]] = Field({}, description="More overrides by name, crossed with the arms.")
+    scales: dict[str, tuple[float, float]] = Field(
+        {}, description="For each data set, the values of the first metric that count as 0 and 1 in `overall`."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -134,6 +145,14 @@ class Compare(Tested):
         if self.only and self.baseline is not None and self.baseline not in self.only:
             raise ValueError(f"'only' leaves out the baseline '{self.baseline}': add it, or set compare.baseline")
         self.arms = {name: own for name, own in self.arms.items() if name in self.only or not self.only}
+        return self
+
+    @model_validator(mode="after")
+    def _each_data_set_has_a_scale(self) -> Self:
+        if self.scales and self.scales.keys() != self.datasets.keys():
+            raise ValueError("'scales' needs an entry for each of 'datasets', and no other")
+        if any(low >= high for low, high in self.scales.values()):
+            raise ValueError("a scale is [low, high], with the lesser first")
         return self
 
     @property

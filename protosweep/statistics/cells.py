@@ -67,6 +67,16 @@ class Cell:
             return []
         return [self.spreads[seed] for seed in wanted]
 
+    def on_the_scale(self, low: float, high: float) -> "Cell":
+        """With `low` as 0 and `high` as 1. A bare count of examples says nothing of such a figure."""
+        width = high - low
+        spreads = {
+            seed: replace(one, deviations=one.deviations / width, step=one.step / width)
+            for seed, one in self.spreads.items()
+        }
+        values = {seed: (value - low) / width for seed, value in self.values.items()}
+        return replace(self, values=values, spreads=spreads, count=None)
+
     def by_repeat(self, seeds_of_repeats: Sequence[Sequence[str]]) -> "Cell":
         """Each repeat's mean takes the place of a seed."""
         cell, run_ids = replace(self, values={}, run_ids=[]), dict(zip(self.values, self.run_ids, strict=False))

@@ -23,12 +23,13 @@ class Rule:
     """How a table tests. A `sequential` one stays true when seeds are added after a look.
 
     A difference within ±`margin` does not matter. It is one number, or one for each metric.
-    With `repeats`, each value of a cell is that of a whole search.
+    With `repeats`, each value of a cell is that of a whole search. Without splits there is no test set to speak of.
     """
 
     sequential: bool = False
     margin: float | Mapping[str, float] | None = None
     repeats: bool = False
+    has_splits: bool = True
 
     def margin_of(self, metric: str) -> float | None:
         return self.margin.get(metric) if isinstance(self.margin, Mapping) else self.margin
@@ -127,6 +128,11 @@ class Test:
     def is_exact_gap(self) -> bool:
         """Every seed shows the same difference, and no examples speak to it."""
         return self.difference.exact and self.difference.delta != 0 and self.p is None
+
+    @property
+    def is_of_single_runs(self) -> bool:
+        """Both arms ignore their seeds, and ran once."""
+        return self.seeds == 1 and self.difference.exact
 
     @property
     def is_within_margin(self) -> bool:

@@ -1,7 +1,7 @@
 """Several data sets: each arm's mean over them, its wins and losses, and a test of what they say about others."""
 
 import statistics
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from protosweep.statistics import stats
@@ -11,6 +11,7 @@ from protosweep.statistics.rows import Row
 # With fewer, the smallest p that a two-sided Wilcoxon test can give is above 0.05.
 LEAST_FOR_A_TEST = 6
 LARGEST_RATIO = 10
+Scales = Mapping[str, tuple[float, float]]  # by data set, the values that count as 0 and 1
 
 
 @dataclass
@@ -33,12 +34,13 @@ class Tally:
         return bool(ranks[[gain > 0 for gain in self.gains if gain]].sum() > ranks.sum() / 2)
 
 
-def mean_cells(rows: Sequence[Row], datasets: Collection[str], name: str) -> list[Cell]:
+def mean_cells(rows: Sequence[Row], datasets: Collection[str], name: str, scales: Scales) -> list[Cell]:
     """For each metric and arm that has a result on every one of the data sets."""
     by_arm: dict[tuple[str, str], list[Cell]] = {}
     for row in sorted(rows, key=lambda row: list(datasets).index(row.cell.dataset)):
         if row.summary:
-            by_arm.setdefault((row.cell.metric, row.cell.method), []).append(row.cell)
+            cell = row.cell.on_the_scale(*scales[row.cell.dataset]) if scales else row.cell
+            by_arm.setdefault((cell.metric, cell.method), []).append(cell)
     found = []
     for (metric, method), cells in by_arm.items():
         if len(cells) == len(datasets) > 1 and (seeds := shared_seeds(cells)):
@@ -55,17 +57,16 @@ def have_one_scale(cells: Sequence[Cell]) -> bool:
     return max(sizes) <= LARGEST_RATIO * min(sizes)
 
 
-def tallies(rows: Sequence[Row], means: Sequence[Row]) -> dict[tuple[str, str], Tally]:
+def tallies(rows: Sequence[Row], means: Sequence[Row], scales: Scales) -> dict[tuple[str, str], Tally]:
     """By metric and arm, for those of the `means` that are tested. Their Wilcoxon tests are one family."""
     import scipy.stats
 
     found = {}
     for key in [(mean.cell.metric, mean.cell.method) for mean in means if mean.test]:
         own = [row for row in rows if (row.cell.metric, row.cell.method) == key]
-        gains, outcomes = (
-            [row.sign * row.test.difference.delta for row in own if row.test],
-            [row.outcome for row in own],
-        )
+        widths = {dataset: high - low for dataset, (low, high) in scales.items()}
+        gains = [row.sign * row.test.difference.delta / widths.get(row.cell.dataset, 1) for row in own if row.test]
+        outcomes = [row.outcome for row in own]
         found[key] = Tally(gains, outcomes.count("better"), outcomes.count("worse"))
     p_values = {}
     for key, tally in found.items():

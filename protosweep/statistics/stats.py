@@ -5,6 +5,7 @@ import math
 import statistics
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -178,3 +179,9 @@ def sd_interval(sd: float, n: int) -> Interval:
 
     high, low = scipy.stats.chi2.ppf([1 - LEVEL / 2, LEVEL / 2], n - 1)
     return sd * math.sqrt((n - 1) / high), sd * math.sqrt((n - 1) / low)
+
+
+def rounding_of(value: float) -> float:
+    """How far a figure may lie from what it was before it was printed, or added up in single precision."""
+    decimals = max(-int(Decimal(repr(value)).normalize().as_tuple().exponent), 1 if abs(value) <= 1 else 0)
+    return 0.5 * 10.0**-decimals + 1e-5 * abs(value)

@@ -27,6 +27,16 @@ class Start:
 
 
 @dataclass
+class Found:
+    """Where a script's result came from: its `step`, its `line` or row, and how it was `kept` of its `points`."""
+
+    step: float | None
+    points: int
+    kept: str
+    line: str
+
+
+@dataclass
 class Record:
     """One run. Test figures stay apart, in `test_metrics`. `marks` are the caveats that its tables must show.
 
@@ -61,6 +71,7 @@ class Record:
     steps: list[dict[str, float]] = field(default_factory=list)  # a script's own, for each value of `history`
     attempts: int = 1
     starts: list[Start] = field(default_factory=list)  # of each attempt of a user's own code
+    found: dict[str, Found] = field(default_factory=dict)  # by metric. Its lines may hold test figures
 
     @property
     def started_over(self) -> bool:
@@ -68,7 +79,10 @@ class Record:
 
     def visible_metrics(self, test: bool) -> dict[str, float]:
         """`metrics` also holds those whose names have no split, and they are sealed too."""
-        return self.metrics | (self.test_metrics or {}) if test else unsealed(self.metrics)
+        return self.metrics | (self.test_metrics or {}) if test else self._unsealed(self.metrics)
+
+    def _unsealed(self, metrics: dict[str, float]) -> dict[str, float]:
+        return unsealed(metrics, metrics if self.own_code.get("splits") else ())
 
     def move_to(self, state: State, error: str | None = None) -> None:
         """The only way in which a state changes. A `done` run whose test fails later keeps its training."""
@@ -78,10 +92,11 @@ class Record:
 
     def as_json(self) -> dict[str, Any]:
         """`asdict` would copy a long history."""
-        return vars(self) | {"starts": list(map(vars, self.starts))}
+        found = {metric: vars(one) for metric, one in self.found.items()}
+        return vars(self) | {"starts": list(map(vars, self.starts)), "found": found}
 
     def curves(self) -> list[dict[str, float]]:
-        return [unsealed(row) for row in self.history]
+        return [self._unsealed(row) for row in self.history]
 
 
 def read_record(folder: RunFolder) -> Record | None:

@@ -75,5 +75,16 @@ class RunFolder:
         """The weights, the outputs and the method's own files."""
         return [*self.path.glob("*.safetensors"), *filter(Path.exists, [self.out, self.work, self.handed_examples])]
 
+    def of_the_test(self) -> "RunFolder":
+        return _TestFolder(self.path)
+
     def for_an_earlier_result(self) -> "RunFolder":
         return RunFolder(self.path / f"before-retry-{len(list(self.path.glob('before-retry-*'))) + 1}")
+
+
+class _TestFolder(RunFolder):
+    """A run's folder as its `test_command` has it: the same, but with logs of its own."""
+
+    log = _File("test.log")
+    metric_lines = _File("test-metrics.jsonl")
+    wandb_calls = _File("test-wandb.jsonl")

@@ -28,8 +28,7 @@ ConfigurationState = Literal[
     "outside the space",  # it was searched before the space was narrowed
     "superseded",  # it was tested as a search's choice, and then beaten when the search went on
 ]
-TUNED = " (tuned)"  # the end of the label of a search's choice
-USERS_TEXT = ("about", "params", "space", "command", "config", "depends", "outputs", "shared")
+USERS_TEXT = ("about", "params", "space", "command", "test_command", "config", "depends", "outputs", "shared")
 
 
 @dataclass
@@ -258,7 +257,8 @@ class SweepRecord:
                 return run if is_dropped else None  # another sweep pruned it, and this one will take it further
             return replace(run, state="skipped") if is_dropped and record.state != "failed" else run
         if configuration.phase == "search":
-            run = replace(run, metrics=unsealed(record.metrics, self.spec.search.other_metrics), error=None)
+            named = record.metrics if self.spec.splits else self.spec.search.other_metrics
+            run = replace(run, metrics=unsealed(record.metrics, named), error=None)
             for metric in self.objectives:
                 if metric not in run.metrics:
                     why = "is not finite" if metric in record.not_finite else "was not reported"

@@ -13,12 +13,11 @@ from protosweep.runs.method import Method
 from protosweep.search_spaces.space import Range
 from protosweep.spec import Spec
 from protosweep.spec.messages import explain
-from protosweep.spec.metric_names import HIGHER, how_to_give_a_direction
 from protosweep.spec.models import DATA_KEY
 from protosweep.spec.nesting import ABSENT, leaves, value_at, with_values, without
 from protosweep.spec.sections import ABOUT_FILES, OwnCode
-from protosweep.spec.sources import Source
 from protosweep.spec.spaces import flattened
+from protosweep.sweeps.sources import settled_read
 from protosweep.system.files import digest
 from protosweep.trainables.core import Inputs, Workspace
 from protosweep.trainables.core.places import PATHS_WHEN_TYPED, Places
@@ -83,23 +82,14 @@ class Arms:
                 own = OwnCode.model_validate(code)
             except ValidationError as error:
                 raise InputError(explain(error, OwnCode)) from None
-            own.read = {metric: self._with_a_direction(metric, entry) for metric, entry in own.read.items()}
+            own.read = settled_read(own, spec)
             self._methods[known_as] = resolve_method(name, own, self.snapshots.of(name, own), spec.folders, data)
         return self._methods[known_as]
 
-    def _with_a_direction(self, metric: str, entry: str | Source) -> str | Source:
-        """A run is read by its own record, which must say which way is best."""
-        if isinstance(entry, str) or entry.keep != "best":
-            return entry
-        sign = self.spec.directions(self.spec.search.first_metric or metric).known(metric)
-        if sign is None:
-            raise InputError(how_to_give_a_direction(metric))
-        return entry.model_copy(update={"keep": "max" if sign == HIGHER else "min"})
-
     def _is_about_code(self, key: str, value: Any) -> bool:
         """An arm of a script may have its own command. For a method, these are names of settings like any other."""
-        is_a_setting = key == "examples" and not isinstance(value, dict)
-        return bool(self.spec.command) and key in OwnCode.model_fields and not is_a_setting
+        is_a_setting = key == "splits" or (key == "examples" and not isinstance(value, dict))
+        return key == "ignores_seed" or (bool(self.spec.command) and key in OwnCode.model_fields and not is_a_setting)
 
     def point(self, values: dict[str, Any], label: str = "", dataset: str = "") -> Arm:
         """A configuration of the search."""

@@ -92,9 +92,15 @@ def _configurations(plan: Plan, sweep: SweepRecord) -> list[tuple[Arm, list[int]
             stored = [one for one in sweep.phase("confirm", "compare") if one.search == search.tag]
             winners = [arm for arm, _, _ in own for one in stored[:1] if arm.values == one.values]
             is_known = bool(winners) and all(known for _, _, known in own)
-            found.append((winners[0] if is_known else search.plan.main, plan.spec.fresh_seeds(search.repeat), is_known))
+            found.append(
+                (
+                    winners[0] if is_known else search.plan.main,
+                    plan.tested_seeds(search.plan.main, search.repeat),
+                    is_known,
+                )
+            )
     fixed = [arm for arm in [*plan.arms, *filter(None, [plan.baseline])] if not plan.is_tuned(arm)]
-    return found + [(arm, tested.seed_list, True) for arm in fixed if tested]
+    return found + [(arm, plan.tested_seeds(arm), True) for arm in fixed if tested]
 
 
 def _searched(search: Tuned, sweep: SweepRecord) -> list[tuple[Arm, list[int], bool]]:

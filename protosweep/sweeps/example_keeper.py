@@ -6,19 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.analysis.counts import refuse_a_count_without_a_rate
-from protosweep.analysis.example_scores import ExampleTable, Functions, required_columns, wanted_columns
 from protosweep.analysis.sweep_cells import spreads_of_outputs
-from protosweep.errors import InputError, listing
 from protosweep.runs.loading import reporting_named
 from protosweep.runs.method import Method
 from protosweep.runs.python.own_modules import imported
+from protosweep.runs.readers.run_files import RunFiles
 from protosweep.runs.sandbox.reads import version_of
-from protosweep.runs.script.script import files_of_run
 from protosweep.spec import Examples
 from protosweep.spec.metric_names import is_test
 from protosweep.statistics.cells import refuse_other_examples
+from protosweep.statistics.example_table import ExampleTable, Functions
 from protosweep.statistics.examples import Sample, Spread
-from protosweep.store import Configuration, Record, RunFolder, Store
+from protosweep.store import Configuration, Record, Store
 from protosweep.store.spreads import read_spreads, spreads_file, write_spreads
 from protosweep.system.columns import Columns
 
@@ -42,21 +41,9 @@ def own_measures(method: Method) -> Functions:
     return {name: imported(name, method.snapshot) for name in names} if method.snapshot else {}
 
 
-def examples_of(record: Record, folder: RunFolder, options: Examples) -> tuple[Columns, Examples] | None:
-    """The run's table, with the names that its columns have. None if it was to write none, and has not."""
-    files = files_of_run(folder, record.params, record.seed, options.file) if options.file else []
-    if len(files) > 1:
-        raise InputError(f"examples.file fits {len(files)} files of run {record.id}: {listing(files, 2)}")
-    if not files and folder.handed_examples.exists():
-        files = [folder.handed_examples]
-        options = Examples(metrics=options.metrics) if options.file else options
-    if not files:
-        if options.file or (options.model_fields_set and not options.count):
-            wanted = options.file or "examples to PROTOSWEEP_EXAMPLES"
-            raise InputError(f"run {record.id} wrote no {wanted}, which the spec's 'examples' expects")
-        return None
+def examples_of(record: Record, store: Store, options: Examples) -> tuple[Columns, Examples] | None:
     metrics = [*record.visible_metrics(test=True), *record.not_finite]
-    return Columns.read(files[0], required_columns(options), wanted_columns(options, metrics)), options
+    return RunFiles(record, store.run_folder(record.id), store).examples(options, metrics)
 
 
 class ExampleKeeper:
@@ -81,7 +68,7 @@ class ExampleKeeper:
             return {}
         reported = dict.fromkeys(record.not_finite, math.nan) | record.visible_metrics(test=True)
         refuse_a_count_without_a_rate(options, list(filter(is_test, reported)) or list(reported))
-        if table := examples_of(record, folder, options):
+        if table := examples_of(record, self.store, options):
             return ExampleTable(*table, own_measures(method), is_sealed_run).spreads(reported)
         reportings = [reporting_named(name, self.folders) for name in method.declared("reports", ())]
         return spreads_of_outputs(folder, record.params, reportings)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from protosweep.analysis.counts import refuse_a_count_without_a_rate
 from protosweep.errors import InputError, listing, unknown
 from protosweep.runs.job import Job
 from protosweep.runs.loading import Snapshots, reporting_named
@@ -14,14 +15,16 @@ from protosweep.runs.sandbox.project_inputs import content_paths
 from protosweep.search_spaces import studies
 from protosweep.search_spaces.space import Range, corners, probes, size
 from protosweep.spec import Search, Spec
-from protosweep.spec.metric_names import HIGHER, how_to_give_a_direction
+from protosweep.spec.metric_names import HIGHER, how_to_give_a_direction, is_test
+from protosweep.spec.sections import OwnCode
 from protosweep.spec.tested import FIRST_SEEDS, has_space
-from protosweep.store import Configuration, Manifest, Objective, SearchInfo, Store, SweepRecord
+from protosweep.store import Configuration, Manifest, Objective, Record, SearchInfo, Store, SweepRecord
 from protosweep.store.home import JOB_COPY
 from protosweep.sweeps.arms import Arm, Arms
 from protosweep.sweeps.example_keeper import own_measures
 from protosweep.system.environment import usable_cores
 from protosweep.system.files import digest
+from protosweep.system.progress import say
 from protosweep.trainables.core import Workspace
 from protosweep.trainables.core.settings import PROTOCOL, STAGED, SWITCH
 
@@ -112,6 +115,7 @@ class Plan:
             raise InputError(f"'{keys[0]}' is for your own code: a built-in method's id covers all that it reads")
         for arm in self.named_arms:
             own_measures(arm.method)
+            _check_a_count(arm)
         if spec.published and spec.published not in studies():
             raise InputError(unknown("published table", spec.published, studies()))
         self.headline = list(self.main.method.declared("headline", ()))
@@ -241,8 +245,15 @@ class Plan:
         """For a run that is really wanted: where a finished one is only read in a new way, that is stored now."""
         job = self.job(arm, seed, test, sweep)
         if job.reading:
+            before, is_new = self.store.record(job.read_from), self.store.record(job.id) is None
             store_reading(job.reading, job.read_from, self.store)
+            if before and is_new and (changes := _changes(before, job.reading, test)):
+                say(f"Run {before.id} was read again, and not trained: {listing(changes)}")
         return replace(job, reading=None)
+
+    def tested_seeds(self, arm: Arm, repeat: int = 0) -> list[int]:
+        seeds = self.spec.fresh_seeds(repeat)
+        return seeds[:1] if arm.method.own_code.get("ignores_seed") and self.spec.search.repeats == 1 else seeds
 
     def _seeds_of_arms(self) -> Iterator[tuple[Arm, list[int], bool]]:
         """Each arm that may run, its seeds, and whether they may be tested."""
@@ -315,7 +326,24 @@ class Plan:
             yield f"'{self.spec.name}' keeps the defaults of the release that it began with: --restart takes today's"
         if ignored := frozenset.intersection(*(arm.ignored for arm in self.probes or self.arms)):
             yield f"{listing(sorted(ignored), 20)}: no effect on {self.main.method.name} with these settings"
+        tested = self.spec.tested
+        once = [arm.label or arm.method.name for arm in self.named_arms if arm.method.own_code.get("ignores_seed")]
+        if tested and "seeds" in tested.model_fields_set and len(tested.seed_list) > 1 and once:
+            yield f"{listing(dict.fromkeys(once))}: one run each, because of 'ignores_seed'"
         yield from self._search_notes()
         for search in self.tuned.values():
             yield from (f"{search.info.title}: {note}" for note in search.plan._search_notes())
         yield from self.workspace.notes
+
+
+def _check_a_count(arm: Arm) -> None:
+    """Where `read` names all of a script's metrics, its first run need not be waited for."""
+    own = OwnCode(**arm.method.own_code)
+    if own.examples and all(source.kind for source in own.sources.values()):
+        refuse_a_count_without_a_rate(own.examples, list(filter(is_test, own.read)) or list(own.read))
+
+
+def _changes(before: Record, now: Record, test: bool) -> list[str]:
+    old, new = before.visible_metrics(test), now.visible_metrics(test)
+    changed = [metric for metric in new if old.get(metric, new[metric]) != new[metric]]
+    return [f"{metric} was {old[metric]:.6g}, and is {new[metric]:.6g}" for metric in changed]

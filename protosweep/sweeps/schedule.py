@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from protosweep.analysis.origins import origin_lines, visible_found
+from protosweep.errors import InputError
+from protosweep.runs.readers.result_files import TWO_READINGS
 from protosweep.store import Configuration, Run, SweepRecord
 from protosweep.sweeps.phases import Assignment, Phase
 from protosweep.sweeps.same_world import SameWorld
@@ -99,7 +102,12 @@ class Schedule:
         if run and run.record and run.state == "done":
             self._world.check(run.record, assignment.job)
             self.on_done(run)
+            if run.record.found and not self._any_done:
+                lines = origin_lines(run.record.visible_metrics(test=False), visible_found(run.record, test=False))
+                say("\n  ".join([f"What was read of the first run, {run.id}:", *lines]))
         if run and run.state == "failed":
+            if TWO_READINGS in run.reason:
+                raise InputError(f"run {run.id}: {run.reason}. The run is kept, and is then read again")
             say(f"Run {run.id} ({configuration.label}, seed {seed}) failed: {run.reason}")
             if run.id not in self._tried_before:  # so that the same command gets further each time
                 self._give_up_if_hopeless(run.reason, configuration)

@@ -3,12 +3,14 @@
 import functools
 import time
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 from threadpoolctl import ThreadpoolController
 
+from protosweep.analysis.leaks import Twins
 from protosweep.analysis.numbers import settings_text
 from protosweep.errors import InputError, listing, unknown
 from protosweep.runs.job import Floor
@@ -89,6 +91,7 @@ class SearchPhase:
         if not all(one.search.finished for one in self.searches.values()):
             return None
         for one in self.searches.values():
+            one.twins.refuse(is_the_end=True)
             one.refuse_a_doubtful_choice()
             one.refuse_limits_that_none_meets()
             if one.search.is_exhausted and one.plan.spec.space:
@@ -118,7 +121,9 @@ class OneSearch:
         self._key_start = f"search-{tuned.tag}-" if tuned.tag else "search-"
         self.assignments: dict[int, dict[int, Assignment]] = {}  # by the trial's number, then by seed
         self.seconds: deque[float] = deque(maxlen=RECENT_RUNS)
+        self.twins = Twins(self.objective.metric)
         past = self._past(was_reopened)
+        self.twins.refuse()
         self.search, self.marked = Search(self.task, new_sampler, past), past.choice
 
     def _past(self, was_reopened: bool) -> Past:
@@ -148,8 +153,13 @@ class OneSearch:
     def _is_read_anew(self, before: Configuration, values: dict[str, Any]) -> bool:
         """Its scores may then differ from those that the search went by."""
         records = filter(None, map(self.sweep.store.record, before.runs.values()))
-        read = self.plan.point(values).method.own_code.get("read")
-        return any(record.own_code.get("read") != read for record in records)
+
+        def entries(own_code: Mapping[str, Any]) -> list[Any]:
+            found = [own_code.get("read", {}).get(one.metric) or {} for one in self.objectives]
+            return [entry | {"leads": False} if isinstance(entry, dict) else entry for entry in found]
+
+        now = entries(self.plan.point(values).method.own_code)
+        return any(entries(record.own_code) != now for record in records)
 
     def refuse_a_doubtful_choice(self) -> None:
         """Only the user knows whether a script tests its last checkpoint or its best, and here it matters."""
@@ -202,6 +212,8 @@ class OneSearch:
         if record and record.state == "done":
             self._refuse_an_unknown_metric(record)
             self.seconds.append(record.seconds)
+            self.twins.add(record)
+            self.twins.refuse()
         run = self.sweep.run(assignment.configuration, seed)
         result = self._result(run) if run and run.state == "done" else None
         pruned = record is not None and record.state == "pruned"
@@ -273,6 +285,8 @@ class OneSearch:
             if run.state == "done":
                 trial.scores[run.seed], *trial.others[run.seed] = self._result(run)
                 trial.curves[run.seed] = self._curve(run)
+                if not self.sweep.phase("confirm", "compare"):  # a choice that was tested stands, with a note
+                    self.twins.add(run.record)
             elif run.state == "pruned" and options.prune:
                 trial.unscored[run.seed] = "pruned"
             elif run.state in ("failed", "interrupted"):

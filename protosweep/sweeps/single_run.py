@@ -3,10 +3,10 @@
 import signal
 from dataclasses import replace
 
+from protosweep.analysis.origins import visible_found
 from protosweep.errors import WorkError, listing
 from protosweep.runs import runner
 from protosweep.runs.signals import stop_on_signals
-from protosweep.spec.metric_names import split_of
 from protosweep.store import Record
 from protosweep.sweeps.example_keeper import ExampleKeeper
 from protosweep.sweeps.executor import InProcessExecutor
@@ -39,7 +39,7 @@ def run_one(plan: Plan, label: str | None, seed: int, test: bool) -> Record:
         raise WorkError(f"run {record.id} failed:\n{record.error}")
     if test and not arm.method.is_built_in:
         ExampleKeeper(plan.store, plan.spec.folders).spreads(arm.method, record)
-    if not test and (unknown := [name for name in record.metrics if split_of(name) is None]):
+    if not test and (unknown := [name for name in record.metrics if name not in record.visible_metrics(test=False)]):
         say(f"Note: {listing(unknown)}: sealed, with no 'train' or 'val' in the name. --test shows them")
     sealed = record.test_metrics if test else None
     return replace(
@@ -48,4 +48,5 @@ def run_one(plan: Plan, label: str | None, seed: int, test: bool) -> Record:
         history=record.curves(),
         metrics=record.visible_metrics(test),
         test_metrics=sealed or None,
+        found=visible_found(record, test),
     )

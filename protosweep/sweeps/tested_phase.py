@@ -17,7 +17,7 @@ from protosweep.statistics.examples import Spread
 from protosweep.statistics.stopping import next_counts
 from protosweep.store import Record, sweep_record
 from protosweep.store.manifest import of_repeat
-from protosweep.store.sweep_record import TUNED, SweepRecord
+from protosweep.store.sweep_record import SweepRecord
 from protosweep.sweeps.arms import Arm
 from protosweep.sweeps.example_keeper import ExampleKeeper
 from protosweep.sweeps.phases import Assignment, FixedPhase, Phase, enrol
@@ -38,16 +38,16 @@ class Contender:
 
 def _contenders(plan: Plan, winners: dict[str, dict[str, Any]]) -> list[Contender]:
     """A tuned arm whose search has no winner is left out."""
-    compare, name = plan.spec.compare, plan.main.method.name
+    compare = plan.spec.compare
     if compare:
         named = [
             (arm, plan.tuned.get((arm.dataset, arm.label)), arm.label == compare.baseline_arm) for arm in plan.arms
         ]
     else:
-        named = [(replace(plan.main, label=name + TUNED), Tuned(plan), False)]
+        labels = plan.spec.row_labels(plan.main.method.name, (plan.baseline or plan.main).method.name)
+        named = [(replace(plan.main, label=labels[0]), Tuned(plan), False)]
         if plan.baseline:
-            label = f"{name} (baseline)" if plan.baseline.method.name == name else plan.baseline.method.name
-            named.append((replace(plan.baseline, label=label), plan.tuned.get(("", "baseline")), True))
+            named.append((replace(plan.baseline, label=labels[-1]), plan.tuned.get(("", "baseline")), True))
     found = []
     for position, (arm, tuned, is_baseline) in enumerate(named):
         key = f"{_phase_of(plan)}-{position:06d}"
@@ -76,7 +76,9 @@ def tested_phase(plan: Plan, sweep: SweepRecord, winners: dict[str, dict[str, An
     if tested and tested.is_auto:
         phase: Phase = AutoPhase(plan, sweep, contenders)
     else:
-        phase = FixedPhase(_assignments(plan, sweep, [(one, plan.spec.fresh_seeds(one.repeat)) for one in contenders]))
+        phase = FixedPhase(
+            _assignments(plan, sweep, [(one, plan.tested_seeds(one.arm, one.repeat)) for one in contenders])
+        )
     # A winner whose arm has only moved in the list has a new key, and has not been beaten.
     present = {(one.search, one.key.split("-")[-1]) for one in contenders if one.search or one.repeat}
     for stale in sweep.phase(_phase_of(plan)):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from protosweep.errors import InputError, first_line, listing
-from protosweep.system.tables import MAX_BYTES, column_name, header_of, read_table
+from protosweep.system.tables import JSON_LINES, MAX_BYTES, column_name, header_of, read_table
 
 if TYPE_CHECKING:
     import pyarrow
@@ -53,10 +53,11 @@ class Columns:
 
     @classmethod
     def read(cls, path: Path, required: Sequence[str], wanted: Collection[str], source: str = "") -> Columns:
-        """The `required` columns, and those of the `wanted` ones that it has."""
+        """The `required` columns, and those of the `wanted` ones that it has. `source` is the file's real name."""
+        suffix = Path(source or path).suffix.lower()
         required, kept = list(map(column_name, required)), set(map(column_name, [*required, *wanted]))
-        if path.suffix.lower() == ".xlsx":
-            columns = read_table(path, required).columns
+        if suffix in (".xlsx", *JSON_LINES):
+            columns = read_table(path, required, suffix=suffix).columns
             return cls.of(source or str(path), {name: columns[name] for name in columns if name in kept})
         return cls(source or str(path), _read_text_table(path, required, kept))
 
@@ -89,6 +90,11 @@ class Columns:
             return cells.cast("float64").to_numpy()
         except pyarrow.ArrowInvalid:
             return None
+
+    def with_column(self, name: str, texts: Sequence[str]) -> Columns:
+        """In place of any that it has of that name."""
+        rest = self.table.drop_columns([column_name(name)] if name in self else [])
+        return Columns(self.source, rest.append_column(column_name(name), [texts]))
 
     def sorted_by(self, name: str) -> Columns:
         return Columns(self.source, self.table.sort_by(column_name(name)))

@@ -1,8 +1,9 @@
-"""Read a table as people save it: CSV with any usual separator, or an Excel workbook."""
+"""Read a table as people save it: CSV with any usual separator, JSON lines, or an Excel workbook."""
 
 import csv
 import io
 import itertools
+import json
 import math
 import re
 import unicodedata
@@ -20,6 +21,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell t
 MAX_BYTES = 512 * 2**20
 HEADER_WITHIN = 50
 SYNONYMS = {"attribute": "attr", "object": "obj", "split": "set", "data set": "dataset"}
+JSON_LINES = (".jsonl", ".ndjson")
 Rows = Iterator[tuple[int, list[str]]]
 
 
@@ -92,14 +94,32 @@ def _sheets(path: Path) -> list[Rows]:
     return [rows(sheet) for sheet in book.worksheets]
 
 
-def read_table(path: Path, required: Sequence[str], prefixes: Sequence[str] = ()) -> Table:
+def _json_rows(path: Path) -> Rows:
+    """The header has the keys of all the lines."""
+    objects = {}
+    for number, line in enumerate(read_user_text(path, MAX_BYTES).split("\n"), 1):
+        try:
+            objects[number] = dict(json.loads(line).items()) if line.strip() else {}
+        except (ValueError, AttributeError, RecursionError):
+            raise InputError(f"{path}, row {number} is not a JSON object") from None
+    header = list(dict.fromkeys(key for one in objects.values() for key in one))
+    yield 0, header
+    for number, one in objects.items():
+        cells = ["" if one.get(key) is None else one[key] for key in header]
+        yield number, [cell if isinstance(cell, str) else json.dumps(cell) for cell in cells]
+
+
+def read_table(path: Path, required: Sequence[str], prefixes: Sequence[str] = (), suffix: str = "") -> Table:
     """The header is the first row that has every `required` column. That also settles the separator.
 
-    A required column's name may start with one of `prefixes`.
+    A required column's name may start with one of `prefixes`. `suffix` stands in for the path's own.
     """
     readings: Iterable[tuple[str, Rows]]
-    if path.suffix.lower() == ".xlsx":
+    suffix = (suffix or path.suffix).lower()
+    if suffix == ".xlsx":
         readings = [("", rows) for rows in _sheets(path)]
+    elif suffix in JSON_LINES:
+        readings = [("", _json_rows(path))]
     else:
         readings = _readings(path, read_user_text(path, MAX_BYTES))
     separator, (_, cells), rows = _header(path, readings, required, prefixes)

@@ -31,7 +31,7 @@ def train(params, seed):
         raise MemoryError
     noise = random.Random(f"{seed} {params}").gauss(0, params.get("sd", 0.3))
     score = params["gain"] + noise + random.Random(seed).gauss(0, params.get("shared", 3))
-    return {"val/score": score, "test/score": score}
+    return {"val/score": score + 10, "test/score": score}
 
 def flat(params, seed):
     return {"val/score": params["gain"], "test/score": params["gain"]}
@@ -202,7 +202,7 @@ def test_an_arm_that_ignores_its_seed_runs_once(in_process):
     arms = {"base": {"method": "m:flat", "gain": 0}, "flat": {"method": "m:flat", "gain": 0.7}}
     table = protosweep.sweep(spec(arms | {"varies": {"gain": 9, "shared": 1}})).table
     assert [len(row.cell.values) for row in table.rows[:2]] == [1, 1] and table.rows[2].outcome == "better"
-    assert "flat differs from base by exactly +0.70" in table.verdicts()[0]
+    assert "by +0.70 on test/score, which cannot be tested: each ran once" in table.verdicts()[0]
 
 
 def test_an_arm_that_turns_out_to_ignore_its_seed_gets_no_more(in_process):

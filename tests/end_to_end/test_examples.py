@@ -40,7 +40,7 @@ def train(params, seed):
     %s
     if columns:
         protosweep.examples(columns)
-    return {"val/acc": accuracy, "test/acc": accuracy}
+    return {"val/acc": accuracy - 1, "test/acc": accuracy}
 """
 SCRIPT = """
 import csv, os, sys

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import protosweep
+from protosweep.analysis.leaks import Twins
 from tests import support
 from tests.stored import format_1
 
@@ -97,13 +98,17 @@ def test_its_winner_predicts_as_it_did(lab, expected):
 def test_a_search_keeps_its_direction_with_a_warning(lab, capsys):
     result = protosweep.sweep(stored_spec("loss"))
     assert (result.trained, result.winner) == (0, {"x": 9})
+    assert "the choice was made on the test split" in result.table.notes[0]
     assert "keeps the direction that it was started with (max)" in capsys.readouterr().err
     assert "its choice is the worst" in " ".join(result.table.notes) and "better" not in {
         row.outcome for row in result.table.rows if row.cell.metric == "test/loss"
     }
 
 
-def test_restart_turns_that_search_the_right_way_with_the_runs_that_it_has(lab):
+def test_restart_turns_that_search_the_right_way_with_the_runs_that_it_has(lab, monkeypatch):
+    with pytest.raises(protosweep.InputError, match="val/loss equals test/loss"):
+        protosweep.sweep(stored_spec("loss"), restart=True)
+    monkeypatch.setattr(Twins, "refuse", lambda *_, **__: None)  # the stored function gives one figure for both
     result = protosweep.sweep(stored_spec("loss"), restart=True)
     assert (result.trained, result.winner) == (0, {"x": 1})
 

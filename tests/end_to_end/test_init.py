@@ -25,9 +25,25 @@ parser.add_argument("--random-seed", type=int, default=0)
 args = parser.parse_args()
 os.makedirs("checkpoints")
 for epoch in range(args.epochs):
-    print(f"| epoch {epoch} | loss: 1 | valid loss {3 - epoch:5.2f} Acc: {args.learning_rate + args.random_seed:.3f}%")
+    print(f"epoch {epoch} valid loss: {3 - epoch:5.2f} val_acc={args.learning_rate + args.random_seed:.3f}%")
 open("checkpoints/best.pt", "w")
-print("Test set: size 100, Acc: 2")
+print("Test Acc: 2")
+"""
+TYRO = """
+import dataclasses, tyro
+Optim = dataclasses.make_dataclass("Optim", [("learning_rate", float, 0.1)], frozen=True)
+args = tyro.cli(dataclasses.make_dataclass("Args", [("optim", Optim, Optim()), ("seed", int, 0)]))
+print(f"val_acc={args.optim.learning_rate + args.seed}")
+"""
+JSONARGPARSE = """
+import jsonargparse
+parser, fit = jsonargparse.ArgumentParser(), jsonargparse.ArgumentParser()
+fit.add_argument("--config", action="config")
+fit.add_argument("--model.lr", type=float, default=0.1)
+fit.add_argument("--seed", type=int, default=0)
+parser.add_subcommands().add_subcommand("fit", fit)
+args = parser.parse_args().fit
+print(f"val_acc={args.model.lr + args.seed}")
 """
 
 
@@ -46,23 +62,23 @@ def test_a_draft_has_what_a_brief_run_showed_and_runs_as_it_is(home):
     assert sorted(path.name for path in Path().iterdir()) == ["fit.py", "spec.yaml"] and not home.exists()
     assert draft["command"] == "python fit.py --learning-rate {learning_rate} --random-seed {seed}"
     assert draft["space"] == {"learning_rate": {"low": 2, "high": 200, "log": True}}
-    assert (draft["search"]["metric"], draft["read"]["val/loss"]["keep"]) == ("val/acc", "best")
+    assert draft["search"]["metric"] == "val/acc" and "keep" not in draft["read"]["val/acc"]
     support.write("fit.py", ARGPARSE.replace("10**9", "2"))
     metrics = protosweep.run("spec.yaml", arm="baseline", seed=1, test=True).metrics
     assert metrics == {"val/loss": 2, "val/acc": 21, "test/acc": 2}
 
 
-def test_a_script_that_loads_its_own_checkpoint_is_taken_to_test_its_best():
+def test_a_script_that_loads_its_own_best_checkpoint_is_taken_to_test_it():
     source = """
     import argparse, os
     parser = argparse.ArgumentParser()
     parser.add_argument("--output_dir", required=True)
     folder = parser.parse_args().output_dir
     os.makedirs(folder)
-    with open(f"{folder}/model.pt", "w") as file:
+    with open(f"{folder}/best.pt", "w") as file:
         file.write("weights")
     print("val_loss=1")
-    open(f"{folder}/model.pt").read()
+    open(f"{folder}/best.pt").read()
     """
     assert drafted(support.write("fit.py", source), yes=True)["read"]["val/loss"]["keep"] == "best"
     assert protosweep.run("spec.yaml").metrics == {"val/loss": 1}
@@ -108,6 +124,53 @@ def test_a_scripts_own_arguments_and_its_files():
     assert protosweep.run("spec.yaml", arm="baseline", seed=5, test=True).metrics == {"val/acc": 0.5, "test/acc": 7}
 
 
+def test_a_line_that_is_not_certain_is_a_comment_and_the_whole_curve_is_taken(capsys):
+    source = """
+    with open("summary.csv", "w") as file:
+        file.write("epoch,eval_top1\\n0,50\\n1,51\\n")
+    print("eval_top1=51 eval_delay=0, Generating test split: 200")
+    print("Test: [1/1]  Acc@1:  92.000 ( 51.000)")
+    """
+    assert drafted(support.write("fit.py", source), yes=True)["read"] == {
+        "val/top1": {"file": "summary.csv", "key": "eval_top1"}
+    }
+    assert "not certain what this line holds: Test: [1/1] Acc@1: 92.000" in Path("spec.yaml").read_text()
+    assert "Read val/top1 = 51: the last of 2 points, step 1, from summary.csv, row 2" in capsys.readouterr().err
+
+
+def test_a_name_that_the_test_split_shares_is_not_drafted():
+    source = "for value in (0.25, 0.75):\n    print({'eval_accuracy': str(value), 'epoch': '2'})"
+    assert not drafted(support.write("fit.py", source), yes=True)["read"]
+    assert "step 2 has different values (0.25, 0.75)" in Path("spec.yaml").read_text()
+
+
+def test_the_baseline_is_what_the_brief_run_used_under_any_spelling():
+    source = """
+    import argparse
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--lr", "--learning-rate", type=float, default=0.1)
+    print(f"{{'val_acc': np.float64({parser.parse_args().lr})}}")
+    """
+    draft = drafted(support.write("fit.py", source), "--lr", "0.001", yes=True)
+    assert draft["command"] == "python fit.py --learning-rate {learning_rate}"
+    assert protosweep.run("spec.yaml", arm="baseline").metrics == {"val/acc": 0.001}
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments", "command"),
+    [
+        (TYRO, ["--optim.learning-rate", "0.05"], "--optim.learning_rate {optim.learning_rate} --seed {seed}"),
+        (JSONARGPARSE, ["fit", "--config", "c.yaml"], "fit --config {config} --model.lr {model.lr} --seed {seed}"),
+    ],
+    ids=["tyro", "jsonargparse"],
+)
+def test_nested_options_are_seen(source, arguments, command):
+    support.write("c.yaml", "model: {lr: 0.05}")
+    draft = drafted(support.write("fit.py", source), *arguments, yes=True)
+    assert draft["command"] == f"python fit.py {command}"
+    assert protosweep.run("spec.yaml", arm="baseline", seed=2).metrics == {"val/acc": 2.05}
+
+
 def test_a_draft_for_a_hydra_script():
     draft = drafted(support.REPOSITORY / "examples/hydra/train.py", yes=True)
     assert draft["command"].endswith("train.py optim.lr={optim.lr} seed={seed}")
@@ -118,10 +181,10 @@ def test_a_draft_for_a_hydra_script():
 @pytest.mark.parametrize(
     ("source", "kind", "keep", "steps"),
     [
-        ("huggingface/train.py", "file", "best", [12, 24, 36]),
-        ("keras/train.py", "pattern", "last", []),
-        ("lightning/train.py", "tensorboard", "last", [7, 15, 23]),
-        ("tensorboard/train.py", "tensorboard", "last", [4, 8, 12, 16, 20]),
+        ("huggingface/train.py", "file", None, [12, 24, 36]),
+        ("keras/train.py", "pattern", None, []),
+        ("lightning/train.py", "tensorboard", None, [7, 15, 23]),
+        ("tensorboard/train.py", "tensorboard", None, [4, 8, 12, 16, 20]),
         ("wandb_sweep/sweep.yaml", "wandb", "last", [1, 2, 3, 4, 5]),
     ],
 )
@@ -130,7 +193,7 @@ def test_each_librarys_script_goes_from_init_to_a_table_with_no_edit(source, kin
     shutil.copytree((support.REPOSITORY / "examples" / source).parent, ".", dirs_exist_ok=True)
     draft = drafted(Path(source).name, out="made.yaml", yes=True)
     metric = draft["search"]["metric"]
-    assert kind in draft["read"][metric] and draft["read"][metric]["keep"] == keep
+    assert kind in draft["read"][metric] and draft["read"][metric].get("keep") == keep
     # The default sampler would try the baseline's own settings first.
     result = protosweep.sweep("made.yaml", "search.trials=1", "search.seeds=1", "search.sampler=random", "confirm=null")
     searched, baseline = store.record(result.runs[0]["id"]), protosweep.run("made.yaml", arm="baseline", test=True)
@@ -264,6 +327,14 @@ def test_a_sweep_file_may_tag_a_float(yes):
     path.write_text(path.read_text().replace("7", "!!float 1e-4"))
     metric = drafted(path, out="made.yaml", yes=yes)["search"]["metric"]
     assert protosweep.run("made.yaml").metrics[metric] == 0.8901
+
+
+def test_a_sweep_files_metric_is_drafted_only_from_where_it_was_found():
+    events = "from tensorboardX import SummaryWriter\nwith SummaryWriter() as w:\n    w.add_scalar('rollout/reward', 3)"
+    path = sweep_file({"lr": {"values": [1, 2]}}, events, metric={"name": "rollout/reward"})
+    assert drafted(path, yes=True)["read"] == {"val/rollout/reward": {"tensorboard": "rollout/reward", "keep": "last"}}
+    assert not drafted(sweep_file({"lr": {"values": [1, 2]}}, events), out="other.yaml", yes=True)["read"]
+    assert "did not give val_loss" in Path("other.yaml").read_text()
 
 
 def test_a_sweep_file_that_selects_on_the_test_split_is_refused():

@@ -263,6 +263,8 @@ def test_a_run_that_was_broken_off_equals_an_unbroken_one(seed, only_python, sto
         "command": "python train.py",
         "read": {"val/score": source | {"keep": draw.choice(["best", "last"])}},
     }
+    if at_once > 1 and plan["has_steps"]:
+        spec["read"]["val/score"]["repeats"] = draw.choice(["first", "last"])
 
     def with_plan(home, **changes):
         support.write(home / "cache/plan", json.dumps(plan | {"break": None} | changes))
@@ -273,7 +275,7 @@ def test_a_run_that_was_broken_off_equals_an_unbroken_one(seed, only_python, sto
     for epoch in sorted(draw.sample(range(epochs), draw.randint(1, 2))):
         way, when = draw.choice(["SIGKILL", "SIGTERM", "an error", "a stop"]), draw.choice(["given", "saved"])
         # As on a GPU, epochs that will be done again give other figures. Only steps, or a start-over, can show that.
-        is_certain = plan["has_steps"] or (not plan["saves_every"] and plan["source"] != "a growing file")
+        is_certain = plan["has_steps"] or not plan["saves_every"]
         lucky_from = 0 if not plan["saves_every"] else epoch if when == "given" else 99
         with_plan(store.home, **{"break": f"{when} {epoch}"}, way=way, lucky_from=lucky_from if is_certain else 99)
         if way == "a stop":

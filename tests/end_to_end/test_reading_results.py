@@ -171,7 +171,7 @@ def test_a_choice_that_depends_on_the_checkpoint_stops_and_asks(keep, chosen, st
     source = """
     import sys
     curve = [3, 2.5, 2.2] if sys.argv[1] == "0.1" else [2, 1, 2.6]
-    print(*(f"val_loss={loss + int(sys.argv[2]) / 1e4}" for loss in curve), f"test_loss={min(curve)}", sep="\\n")
+    print(*(f"val_loss={loss + int(sys.argv[2]) / 1e4}" for loss in curve), f"test_loss={min(curve) + 1}", sep="\\n")
     """
     read = {"val/loss": r"val_loss=(\S+)", "test/loss": r"test_loss=(\S+)"}
     searched = {"space": {"lr": [0.1, 1.0]}, "search": {"sampler": "grid", "seeds": 1}}

@@ -17,7 +17,7 @@ import random
 def train(params, seed):
     noise = random.Random(f"{seed} {params}").gauss(0, 0.01)
     score = params.get("gain", 0) - 10 * abs(params["x"] - params["best"]) + noise
-    return {"val/score": score, "test/score": score}
+    return {"val/score": score + 10, "test/score": score}
 """
 SPACE = {"x": {"low": 0, "high": 1}}
 ARMS = {"a": {"best": 0.3, "space": SPACE}, "b": {"best": 0.7, "space": SPACE}, "fixed": {"best": 0, "x": 0, "gain": 9}}

@@ -213,9 +213,9 @@ def test_a_new_or_changed_pattern_is_applied_to_the_logs_and_changes_no_other_sw
     first = protosweep.sweep(spec, "name=first")
     protosweep.sweep(spec)
     more = protosweep.sweep(spec | {"read": READ | {"test/other": r"other=(\S+)"}})
-    assert more.trained == 0 and means(more)["train.py (tuned)", "test/other"] == pytest.approx(-2.06)
+    assert more.trained == 0 and means(more)["s (tuned)", "test/other"] == pytest.approx(-2.06)
     changed = protosweep.sweep(spec | {"read": READ | {"test/score": r"other=(\S+)"}})
-    assert changed.trained == 0 and means(changed)["train.py (tuned)", "test/score"] == pytest.approx(-2.06)
+    assert changed.trained == 0 and means(changed)["s (tuned)", "test/score"] == pytest.approx(-2.06)
     assert means(protosweep.report("first")) == means(first)
     with pytest.raises(InputError, match="does not find every figure in the log"):
         protosweep.sweep(spec | {"read": READ | {"test/typo": r"typo=(\S+)"}})

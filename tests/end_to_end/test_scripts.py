@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import protosweep
 from protosweep import InputError, WorkError
+from protosweep.runs.command_line import filled, split_command
 from protosweep.runs.readers.readings import Readings
-from protosweep.runs.script.command_line import filled, split_command
 from protosweep.runs.script.config_copy import config_with
 from protosweep.spec import Source
 from protosweep.system.lines import Lines
@@ -127,6 +127,36 @@ def test_a_configs_copy_has_the_swept_values_and_all_else_means_what_it_meant():
     assert "decay: 1e-4" in text and '"1e-3"' in text, "a reader of YAML 1.2 must find a number and a text"
 
 
+ANCHORS = """
+rate: &rate 0.1
+unset: &unset
+none: &none null  # a comment
+base: &base
+  lr: *rate
+  name: sgd
+sizes: &sizes
+- 1
+- &two 2
+uses: {<<: *base, sizes: *sizes, two: *two, path: *none, other: *unset}
+"""
+
+
+@pytest.mark.parametrize(
+    ("values", "edits"),
+    [
+        ({"rate": 1e-5, "none": "no", "unset": 3}, {"0.1": "1.0e-05", "null": "'no'", "&unset": "&unset 3"}),
+        ({"base.name": "adam", "sizes.1": 7}, {"sgd": "adam", "two 2": "two 7"}),
+        ({"base": {"lr": 2}}, {"lr: *rate\n  name: sgd": "lr: 2"}),
+        ({"base.lr": 3, "uses.two": 4}, {"*rate": "3", "*two": "4"}),
+    ],
+)
+def test_setting_an_anchor_moves_its_aliases_as_editing_the_file_would(values, edits):
+    edited = ANCHORS
+    for old, new in edits.items():
+        edited = edited.replace(old, new)
+    assert yaml.safe_load(config_with(support.write("base.yaml", ANCHORS), values)[0]) == yaml.safe_load(edited)
+
+
 @given(st.floats(allow_nan=False) | st.integers() | st.text() | st.booleans() | st.none())
 def test_any_value_comes_back_from_a_configs_copy(value):
     text, _ = config_with(support.write("base.yaml", "a: {b: 1}"), {"a.b": value})
@@ -161,7 +191,7 @@ def test_each_match_is_an_epoch_and_the_last_is_the_result():
         for line in lines.add(output[start : start + 3]):
             readings.printed(line)
     assert readings.curve()[0] == [{"train/loss": 3, "val/acc": 50}, {"train/loss": 2}, {"val/acc": 70}]
-    assert readings.results() == {"train/loss": 2, "val/acc": 70, "test/acc": 9}
+    assert readings.row()[0] == {"train/loss": 2, "val/acc": 70, "test/acc": 9}
 
 
 def test_json_lines_stand_in_for_patterns():
@@ -263,7 +293,7 @@ def test_a_pattern_that_never_matches_fails_the_run_and_shows_the_last_lines():
 
 
 def test_a_match_that_is_no_number_fails_the_run():
-    assert "matched 'tensor(0.9)', which is not a number" in failure(script("print('val_acc=tensor(0.9)')"))
+    assert "matched '9/10', which is not a number" in failure(script("print('val_acc=9/10')"))
 
 
 def test_a_non_zero_exit_shows_its_status_and_the_end_of_the_log():

@@ -56,7 +56,7 @@ def test_a_search_of_20_trials_makes_the_same_proposals_and_reaches_its_report_a
     import random
     def train(params, seed):
         score = random.gauss(0, 0.05) - abs(params["x"] - 0.3) - (params["kind"] == "a")
-        return {"val/score": score, "test/score": score}
+        return {"val/score": score + 10, "test/score": score}
     """
     support.write("hill.py", source)
     spec = {"name": "hill", "method": "hill:train", "space": {"x": {"low": 0, "high": 1}, "kind": ["a", "b", "c"]}}

@@ -37,7 +37,7 @@ def test_a_search_follows_the_metrics_name_and_minimize(metric, overrides, winne
 
 
 def test_a_stated_mode_beats_the_name_in_the_search_and_in_the_table():
-    spec = method("{'val/cost': x + seed / 99 * x, 'test/cost': x + seed / 99 * x}") | {"space": {"x": [1, 9]}}
+    spec = method("{'val/cost': 1 + x + seed / 99 * x, 'test/cost': x + seed / 99 * x}") | {"space": {"x": [1, 9]}}
     result = protosweep.sweep(
         spec, "search.metric=val/cost", "search.mode=max", "confirm={seeds: [1, 2, 3], baseline: {x: 1}}"
     )
@@ -187,4 +187,4 @@ def test_seeds_that_were_dropped_after_their_test_results_were_seen_are_counted(
     protosweep.sweep(spec, "confirm.seeds=[1, 2, 3, 4]")
     for _ in range(2):
         result = protosweep.sweep(spec, "confirm.seeds=[3, 4]")
-        assert "2 seed(s) were dropped after their test results were seen: 1, 2" in notes(result)
+        assert "2 seed(s) were dropped after their results were seen: 1, 2" in notes(result)

@@ -11,12 +11,12 @@ WORK = "def work(x, seed):\n{body}\n    return float(score)\n"
 ENDINGS = {
     "script": """
 score = work(float(sys.argv[1]), int(sys.argv[2]))
-print(f"val={score} test={score} other={-score}")
+print(f"val={score} test={score + 10} other={-score}")
 """,
     "function": """
 def train(params, seed):
     score = work(params["x"], seed)
-    return {"val/score": score, "test/score": score}
+    return {"val/score": score, "test/score": score + 10}
 """,
     "class": """
 class train:
@@ -26,7 +26,7 @@ class train:
         self.score = work(params["x"], seed)
 
     def evaluate(self, split):
-        return {f"{split}/score": self.score}
+        return {f"{split}/score": self.score + (10 if split == "test" else 0)}
 
     def state_dict(self):
         return {}

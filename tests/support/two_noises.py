@@ -4,6 +4,7 @@ Each case takes a random generator, and gives the row of the arm that is tested 
 """
 
 import functools
+import itertools
 import math
 from dataclasses import replace
 
@@ -97,6 +98,24 @@ def mixed(generator, seeds, seed_sd, example_sd=1.0, gain=0.0, unpaired=False):
 def one_run_baseline(generator):
     base, arm = normal_scores(generator, 5, 3.0, 1.0)
     return judged(replace(cell_of("base", [np.full(base.shape[1], 50.0)]), ignores_seed=True), cell_of("arm", arm))
+
+
+def one_run_each(generator, examples=500, sampled=False):
+    """Evaluations under `ignores_seed`. If they are `sampled`, a tenth of the answers would differ in another run."""
+    arms = right_or_wrong(generator, examples, 1, seed_sd=100 * math.sqrt(0.1 / examples) if sampled else 0)
+    return judged(
+        *(replace(cell_of(name, own), ignores_seed=True) for name, own in zip(("base", "arm"), arms, strict=True))
+    )
+
+
+def returns(generator, seeds=5, tasks=1):
+    """Under `splits: none`. Each run is the mean of 20 episodes, and a fifth of the runs learn only half as much."""
+    scales, cells = {str(task): (-500.0 * task, 500.0 / (1 + task)) for task in range(tasks)}, []
+    for (task, (low, high)), name in itertools.product(scales.items(), ("base", "arm")):
+        skill = generator.choice([0.4, 0.8], (seeds, 1), p=[0.2, 0.8]) + generator.normal(0, 0.05, (seeds, 1))
+        means = low + (high - low) * (skill + generator.normal(0, 0.2, (seeds, 20))).clip(0, 1).mean(1)
+        cells.append(Cell(task, "reward", name, {str(seed): float(mean) for seed, mean in enumerate(means)}))
+    return sigma_table(cells, "base", rule=Rule(has_splits=False), overall=True, scales=scales).rows[-1]
 
 
 def clustered(generator, uneven=False, told=True):

@@ -192,7 +192,7 @@ def test_without_examples_every_claim_is_about_this_test_set():
     for text in [*table.verdicts()[:2], table.headline()]:
         assert "on this test set (seed noise only)" in text
     assert "this test set alone (seed noise only)" in formats.render(table, "latex")
-    assert [row.bold for row in sigma_table([base, cells[2]], "base").rows] == [True, True]
+    assert [row.bold for row in sigma_table([base, cells[2]], "base").rows] == [False, False], "bold takes a test"
 
 
 def test_seeds_stop_when_more_cannot_help_and_the_verdict_says_so():

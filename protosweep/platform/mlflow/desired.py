@@ -10,10 +10,11 @@ from typing import Any
 from protosweep.platform.mlflow import upgrade
 from protosweep.runs.readers.attempts import MAX_ROWS
 from protosweep.search_spaces.space import ends
+from protosweep.spec import Spec
 from protosweep.spec.metric_names import is_sealed, is_test
 from protosweep.store import RunFolder
 from protosweep.store.records import Record, unsealed
-from protosweep.store.sweep_record import TUNED, Configuration, Run, SweepRecord, is_complete
+from protosweep.store.sweep_record import Configuration, Run, SweepRecord, is_complete
 from protosweep.system.files import digest, sqlite_uri
 from protosweep.system.secrets import SECRET_KEY, hide_in_text
 
@@ -48,9 +49,9 @@ class Desired:
     seconds: float = 0.0
 
 
-def mean_name(metric: str, is_search: bool) -> str:
+def mean_name(metric: str, is_search: bool, spec: Spec) -> str:
     """Only a search's own configurations share a column, so that sorting by it finds the search's choice."""
-    return f"{metric}_mean" if is_search or is_sealed(metric) else f"confirm/{metric}_mean"
+    return f"{metric}_mean" if is_search or (is_sealed(metric) and not spec.splits) else f"confirm/{metric}_mean"
 
 
 def first_seed_name(metric: str) -> str:
@@ -151,13 +152,13 @@ def _logged_by_the_method(database: Path) -> tuple[dict[str, str], dict[str, flo
         return {}, {}
 
 
-def parent_run(configuration: Configuration, runs: list[Run], live: bool, has_search: bool) -> Desired:
+def parent_run(configuration: Configuration, runs: list[Run], live: bool, sweep: SweepRecord) -> Desired:
     metrics: dict[str, float] = {}
     if complete := is_complete(configuration, runs):  # never the mean of the survivors
         metrics["seeds"] = len(runs)
         for name in set.intersection(*(set(run.metrics) for run in runs)):
             values = [run.metrics[name] for run in runs]
-            mean = mean_name(name, is_search=configuration.phase == "search" or not has_search)
+            mean = mean_name(name, configuration.phase == "search" or not sweep.manifest.searches, sweep.spec)
             metrics[mean] = statistics.fmean(values)
             if len(values) > 1:
                 metrics[mean.removesuffix("_mean") + "_sd"] = statistics.stdev(values)
@@ -199,6 +200,5 @@ def arm_of(sweep: SweepRecord, configuration: Configuration) -> str:
     search = next((one for one in sweep.manifest.searches if one.tag == configuration.search), None)
     if search and sweep.spec.compare:
         return search.label
-    if not (search and search.label):
-        return configuration.method + TUNED
-    return f"{configuration.method} (baseline)" if configuration.method == sweep.spec.method else configuration.method
+    searched = next((one.method for one in sweep.phase("search") if not one.search), configuration.method)
+    return sweep.spec.row_labels(searched, configuration.method)[-1 if search and search.label else 0]

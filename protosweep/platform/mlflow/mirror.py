@@ -53,7 +53,7 @@ class Mirror:
         started = [run for run in runs if run.record]
         if not started:
             return []
-        parent = parent_run(configuration, runs, live, has_search=bool(self.sweep.manifest.searches))
+        parent = parent_run(configuration, runs, live, self.sweep)
         parent.metrics |= first_seed_metrics(self.sweep, configuration, runs)
         children = [child_run(run, self.sweep.store.run_folder(run.id), parent, live) for run in started]
         arm = arm_of(self.sweep, configuration)[:MAX_TAG]
@@ -129,7 +129,7 @@ class Mirror:
             for key, value in described.items():
                 self.tracker.tag_experiment(key, value)
             for key, known in parents.items():
-                text = view.description(self.sweep.configurations[key], known.tags, report)
+                text = view.description(self.sweep.configurations[key], known.tags, report, self.sweep.spec)
                 if "protosweep.model" in known.tags:
                     text += view.model_snippet(without_secrets(tracking_uri(self.sweep.store)), known.id)
                 marks = {"choice": choices.get(key, ""), "place": places.get(key, "")}

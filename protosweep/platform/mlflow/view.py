@@ -8,15 +8,16 @@ from typing import Any
 from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.platform.mlflow.desired import LABEL_SUFFIX, first_seed_name, mean_name, mixed_settings
 from protosweep.platform.mlflow.places import name_for
+from protosweep.spec import Spec
 from protosweep.store import Configuration
 
 VIEW, SEEDS_VIEW = "protosweep", "protosweep-seeds"
 VIEW_TAG, SEEDS_VIEW_TAG = (f"mlflow.sharedViewState.{name}" for name in (VIEW, SEEDS_VIEW))
 MAX_COLUMNS = 8  # of settings, and of metrics
 PHASES = {
-    "search": "The search tried this configuration. Its means are on validation data, and the best one is flattered.",
-    "confirm": "This configuration was run on fresh seeds. Its test means are the ones to report.",
-    "compare": "This is an arm of the comparison. Its test means are the ones to report.",
+    "search": "The search tried this configuration. Its means were used to choose, so the best one is flattered.",
+    "confirm": "This configuration was run afresh, after the search. Its {}means are the ones to report.",
+    "compare": "This is an arm of the comparison. Its {}means are the ones to report.",
 }
 
 
@@ -33,10 +34,10 @@ def experiment_description(experiment: str, report: str) -> str:
     return f"{report}{' for the verdict. ' if report else ''}Open the table of {tables}."
 
 
-def description(configuration: Configuration, tags: Mapping[str, str], report: str) -> str:
+def description(configuration: Configuration, tags: Mapping[str, str], report: str, spec: Spec) -> str:
     state = tags["state"]
     if state == "done":
-        text = PHASES[configuration.phase]
+        text = PHASES[configuration.phase].format("" if spec.splits else "test ")
     else:
         reason = " See the tag `reason`." if state == "failed" else f" {tags['reason']}"
         text = f"This configuration has nothing to report: its state is {state}.{reason}"
@@ -109,8 +110,8 @@ def saved_views(results: SweepRuns, live: bool) -> dict[str, str]:
     sweep = results.sweep
     searched = results.sweep.objectives if sweep.manifest.searches else []
     tested = results.headline_metrics if results.final else []
-    means = [mean_name(metric, is_search=not searched) for metric in tested]
-    means = [*means[:1], *(mean_name(metric, is_search=True) for metric in searched), *means[1:]][:MAX_COLUMNS]
+    means = [mean_name(metric, not searched, sweep.spec) for metric in tested]
+    means = [*means[:1], *(mean_name(metric, True, sweep.spec) for metric in searched), *means[1:]][:MAX_COLUMNS]
     settings = list(dict.fromkeys(key for search in sweep.manifest.searches for key in search.space))[:MAX_COLUMNS]
     settings += [key + LABEL_SUFFIX for key in settings if key in mixed_settings(sweep)]
     tags = ["state", "phase"]
@@ -126,7 +127,7 @@ def saved_views(results: SweepRuns, live: bool) -> dict[str, str]:
     columns.insert(min(len(means), 2), ("tags", "choice"))
     order: tuple[str, bool] | None = "tags.`place`", True
     if live:
-        by = firsts[0] if firsts else mean_name(results.metric, True)
+        by = firsts[0] if firsts else mean_name(results.metric, True, sweep.spec)
         order = (f"metrics.`{name_for(by)}`", results.sign < 0) if searched else None
     of_seeds = [("metrics", name) for name in dict.fromkeys([*tested[:MAX_COLUMNS], *searched])] + rest
     by_phase = "tags.`phase`", True  # in the order of time, MLflow would fold the seeds into their parents

@@ -45,7 +45,8 @@ class PythonMethod(Method):
         return getattr(self.code, "Inputs", Inputs)(settings, workspace, self.code)
 
     def search_metric(self, spec: Spec) -> str:
-        metric = spec.search.first_metric or f"val/{(self.declared('headline', ()) or ['score'])[0]}"
+        headline = [f"val/{name}" for name in self.declared("headline", ())]
+        metric = spec.search.first_metric or (headline[0] if headline else spec.default_metric)
         # A user's subclass may add metrics, so only a built-in method's list is known to be whole.
         offered = [f"val/{name}" for name in self.declared("metrics", ())] if self.is_built_in else []
         if offered and (others := [one for one in [metric, *spec.search.other_metrics] if one not in offered]):

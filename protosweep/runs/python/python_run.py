@@ -59,7 +59,7 @@ class PythonRun(SealedRun):
     def run(self) -> Iterator[None]:
         yield from self.proceed(self.job.params)
         self.record.environment.setdefault("source", source_hash())
-        if results := self.readings.results():
+        if results := self.readings.last_values():
             self.record.history, self.record.steps = self.readings.curve()
             conclude(self.record, results, "val", "test")
 

@@ -18,18 +18,37 @@ TABLE_SUFFIXES = (".csv", ".tsv")
 STEP_KEYS = ("_step", "step", "global_step", "iter", "iteration", "epoch")
 EVENT_FILES = "**/*tfevents*"
 Row = dict[str, Any]
+TWO_READINGS = "has two readings"
+MAX_LINE = 500
+
+
+class TwoReadingsError(RunError):
+    """Only the spec can say which is meant, so this stops a sweep."""
+
+    def __init__(self, metric: str, why: str) -> None:
+        super().__init__(f"{metric} {TWO_READINGS}: {why}")
 
 
 class Point(NamedTuple):
-    """Its `place` orders it among the points of other attempts. It is empty where the script gives no step."""
+    """Its `place` orders it among the points of other attempts. It is empty where the script gives no step.
+
+    `line` is the line or the row that it came from, and `fold` the W&B run.
+    """
 
     value: float
     step: float | None = None
     place: tuple[float, ...] = ()
+    line: str = ""
+    fold: str = ""
 
     @classmethod
-    def at(cls, value: float, step: float | None) -> "Point":
-        return cls(value, step, () if step is None else (step,))
+    def at(cls, value: float, step: float | None, line: str = "") -> "Point":
+        return cls(value, step, () if step is None else (step,), line[:MAX_LINE])
+
+
+def starts_with(points: Sequence[Point], start: Sequence[Point]) -> bool:
+    """By their figures alone. NaN equals NaN."""
+    return repr([one[:3] for one in points[: len(start)]]) == repr([one[:3] for one in start])
 
 
 def rows_in(path: Path, key: str = "") -> list[Row]:
@@ -42,7 +61,9 @@ def rows_in(path: Path, key: str = "") -> list[Row]:
                 for row, value in zip(rows, table.numbers(column_name(key)), strict=True):
                     row[column_name(key)] = value if row[column_name(key)] else ""
             return [{name: cell for name, cell in row.items() if cell != ""} for row in rows]
-        return [row for document in json_documents(read_user_text(path, MAX_BYTES)) for row in _rows_of(document)]
+        documents = list(json_documents(read_user_text(path, MAX_BYTES)))
+        has_columns = len(documents) == 1 and path.suffix.lower() == ".json"
+        return [row for document in documents for row in _rows_of(document, has_columns)]
     except InputError as error:
         raise RunError(str(error).replace(str(path), path.name)) from None
     except (ValueError, RecursionError) as error:
@@ -56,19 +77,22 @@ def json_documents(text: str) -> Iterator[Any]:
         yield document
 
 
-def _rows_of(document: Any) -> Iterator[Row]:
-    """Lists of numbers are columns. A list of objects is rows, each of which gets the list's name under `list`."""
+def _rows_of(document: Any, has_columns: bool = False) -> Iterator[Row]:
+    """A list of objects is rows, each of which gets the list's name under `list`.
+
+    A list of numbers is a column in a file that is one document, and is one cell in a file of lines.
+    """
     if isinstance(document, list):
         yield from (leaves(row) for row in document if isinstance(row, dict))
     elif isinstance(document, dict):
         flat = leaves(document)
         lists = {key: value for key, value in flat.items() if isinstance(value, list)}
         columns = {key: own for key, own in lists.items() if not any(isinstance(cell, dict | list) for cell in own)}
-        for place in range(max(map(len, columns.values()), default=0)):
+        for place in range(max(map(len, columns.values()), default=0) if has_columns else 0):
             yield {key: own[place] for key, own in columns.items() if place < len(own)}
         for key in [key for key in lists if key not in columns]:
             yield from ({"list": key} | row for row in _rows_of(lists[key]))
-        yield {key: value for key, value in flat.items() if key not in lists}
+        yield {key: value for key, value in flat.items() if key in columns or key not in lists}
 
 
 def as_number(value: Any) -> float | None:
@@ -79,27 +103,47 @@ def as_number(value: Any) -> float | None:
         return None
 
 
+def _rows_with(rows: list[Row], key: str) -> dict[int, Row]:
+    """By their numbers. A key such as `map.0` names an entry of a list. A column's list gives way to its cells."""
+    name, _, entry = key.rpartition(".")
+    own = {number: row for number, row in enumerate(rows, 1) if key in row}
+    if not own and entry.isdecimal():
+        lists = {number: row for number, row in enumerate(rows, 1) if isinstance(row.get(name), list)}
+        return {number: row | {key: row[name][int(entry)]} for number, row in lists.items() if row[name][int(entry) :]}
+    cells = {number: row for number, row in own.items() if not isinstance(row[key], list)}
+    is_a_column = bool(own) and repr([row[key] for row in cells.values()]) == repr(own[max(own)][key])
+    return cells if is_a_column else own
+
+
 def points_in(path: Path, metric: str, key: str, source: Source) -> list[Point]:
     rows = rows_in(path, key)
     spelled = column_name if path.suffix.lower() in TABLE_SUFFIXES else str
-    own = [row for row in rows if spelled(key) in row]
+    own = _rows_with(rows, spelled(key))
     if not own:
         names = {name for row in rows for name in row} or {"(it has none)"}
         raise RunError(f"{metric}: {path.name} has an {unknown('key', key, names)}")
-    own = [row for row in own if all(str(row.get(spelled(name))) == cell for name, cell in source.where.items())]
+    wanted = {spelled(name): cell for name, cell in source.where.items()}
+    own = {number: row for number, row in own.items() if all(str(row.get(name)) == wanted[name] for name in wanted)}
     if not own:
         raise RunError(f"{metric}: no row of {path.name} has {key} with {source.where}")
-    _refuse_mixed_splits(own, metric, path)
-    step = spelled(source.step) if source.step else next((name for name in STEP_KEYS if name in own[0]), "")
-    if source.step and step not in own[0]:
+    _refuse_mixed_splits(list(own.values()), metric, path)
+    first = own[min(own)]
+    step = spelled(source.step) if source.step else next((name for name in STEP_KEYS if name in first), "")
+    if source.step and step not in first:
         raise RunError(f"{metric}: {path.name} has no '{source.step}' beside {key}")
     points = []
-    for row in own:
-        if (value := as_number(row[spelled(key)])) is None:
+    for number, row in own.items():
+        cell = row[spelled(key)]
+        if isinstance(cell, list) and len(cell) > 1:
+            why = f"each row of {path.name} holds a list of {len(cell)}. Name one entry, as in 'key: {key}.0'"
+            raise TwoReadingsError(metric, why)
+        if (value := as_number(cell[0] if cell and isinstance(cell, list) else cell)) is None:
             raise RunError(f"{metric}: a value of {key} in {path.name} is not a number")
         place = as_number(row.get(step))
         point = Point.at(value, place if place is not None and math.isfinite(place) else None)
-        points.append(point._replace(place=()) if "_counted" in row else point)  # W&B's own count starts anew
+        # W&B's own count of steps starts anew in each attempt.
+        place_of_point = () if "_counted" in row else point.place
+        points.append(Point(value, point.step, place_of_point, f"{path.name}, row {number}", str(row.get("_run", ""))))
     return points
 
 
@@ -113,22 +157,29 @@ def _refuse_mixed_splits(rows: Sequence[Row], metric: str, path: Path) -> None:
                 splits.setdefault(name, set()).add(cell)
     for name, own in splits.items():
         if len(own) > 1:
-            raise RunError(
-                f"{metric}: {path.name} has rows for {listing(sorted(own))}. Choose them, as in "
-                f"'where: {{{name}: {max(own)}}}'"
-            )
+            how = f"Choose them, as in 'where: {{{name}: {max(own)}}}'"
+            raise TwoReadingsError(metric, f"{path.name} has rows for {listing(sorted(own))}. {how}")
         if is_test(min(own)) and not is_sealed(metric):
             raise RunError(f"{metric} would be read from the test rows of {path.name}, and the test split is sealed")
 
 
+def _telling_more(found: Mapping[Path, list[Point]]) -> dict[Path, list[Point]]:
+    """Sources that agree are one. So this leaves out the longest's own start, and a lone value that it has too."""
+    longest = max(found, key=lambda path: len(found[path]))
+    values = {point.value for point in found[longest]}
+
+    def agrees(own: list[Point]) -> bool:
+        return starts_with(found[longest], own) or (len(own) == 1 and own[0].value in values)
+
+    return {path: own for path, own in found.items() if path == longest or not agrees(own)}
+
+
 def of_one_history(found: Mapping[Path, list[Point]], metric: str, was_resumed: bool) -> list[Point]:
     """A pattern may fit several files: checkpoints that each hold the history so far, or the attempts of one run."""
-    longest = max(found.values(), key=len)
-    if all(repr(own) == repr(longest[: len(own)]) for own in found.values()):
-        return longest
-    if not was_resumed:
+    found = _telling_more(found)
+    if len(found) > 1 and not was_resumed:
         names = listing(("/".join(path.parts[-2:]) for path in found), 3)
-        raise RunError(f"{metric} has other values in each of {names}: name one of them")
+        raise TwoReadingsError(metric, f"it has other values in each of {names}. Name one of them")
     return [point for path in sorted(found, key=lambda path: path.stat().st_mtime) for point in found[path]]
 
 
@@ -144,7 +195,7 @@ def scalars_in(paths: Sequence[Path]) -> dict[tuple[Path, str], list[Point]]:
                 array = make_ndarray(value.tensor) if not value.tensor.tensor_shape.dim else None
                 if array is not None and array.dtype.kind in "fiu":
                     # Events hold single precision, and its shortest digits are those that the script had.
-                    point = Point.at(float(str(array[()])), event.step)
+                    point = Point.at(float(str(array[()])), event.step, f"events in {path.parent.name}/")
                     timed.setdefault((path.parent, value.tag), []).append((event.wall_time, point))
     return {key: [point for _, point in sorted(own, key=lambda one: one[0])] for key, own in timed.items()}
 
@@ -160,9 +211,10 @@ def points_of_tag(
     if not found:
         tags = {tag for _, tag in scalars} or {"(the run wrote no events)"}
         raise RunError(f"{metric}: TensorBoard has an {unknown('tag', name, tags)}")
+    found = _telling_more(found)
     if len({re.sub(r"\d+", "", folder.name) for folder in found}) > 1:
         choices = listing(f"{folder.name}/{name}" for folder in found)
-        raise RunError(f"{metric}: several folders have the tag {name}. Choose from {choices}")
+        raise TwoReadingsError(metric, f"several folders have the tag {name}. Choose from {choices}")
     if not is_sealed(metric) and any(is_test(folder.name) for folder in found):
         raise RunError(f"{metric} would be read from the test split's events, and that split is sealed")
     return of_one_history(found, metric, was_resumed)

@@ -2,56 +2,104 @@
 
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from protosweep.errors import InputError, RunError, listing, unknown
 from protosweep.runs.attempt import Attempt, conclude
-from protosweep.runs.method import Method
+from protosweep.runs.command_line import keys_of_options, with_run_values
+from protosweep.runs.method import Method, way_of_reading
 from protosweep.runs.readers.readings import Readings
+from protosweep.runs.readers.result_files import TwoReadingsError
+from protosweep.runs.readers.run_files import RunFiles
 from protosweep.runs.sandbox.project import SOURCE_SUFFIXES, suffix_of
 from protosweep.runs.sandbox.project_inputs import ProjectInputs
-from protosweep.runs.script.command_line import keys_of_options
-from protosweep.runs.script.script import Script, files_of_run, with_run_values
+from protosweep.runs.script.script import Script
 from protosweep.runs.script.script_run import ScriptRun
 from protosweep.search_spaces.space import Space, ends, is_active, only_active
 from protosweep.spec import Spec
-from protosweep.spec.metric_names import split_of
+from protosweep.spec.metric_names import is_test
 from protosweep.spec.nesting import ABSENT, leaves
-from protosweep.store import Record, RunFolder, Store
+from protosweep.store import Record, Store
 from protosweep.system.files import digest
 from protosweep.trainables.core import Inputs, Settings, Workspace
 
 NO_SEED = "the script is not given its seed, so its runs may be duplicates: put {seed} in the command or in params"
+ONE_POINT = "the script gave only one point of"
 
 
 class CommandMethod(Method):
     code: Script
 
     def run(self, attempt: Attempt, settings: Settings) -> Iterator[None]:
+        record = attempt.record
+        if record.state != "done" or not attempt.folder.own_files():
+            yield from self._train(attempt, settings)
+        if self.code.test_arguments and attempt.job.test:
+            record.move_to("done")  # whatever becomes of the test, the training stays
+            yield from self._test(attempt, settings)
+
+    def _train(self, attempt: Attempt, settings: Settings) -> Iterator[None]:
         script, record = self.code, attempt.record
         run = ScriptRun(script, attempt, settings)
         yield from run.run()
         sources = [script.snapshot.source_of(path) for path in run.sources if suffix_of(path) in SOURCE_SUFFIXES]
-        if not script.is_given_its_seed(settings.active(), sources):
+        if not self.ignores_seed and not script.is_given_its_seed(settings.active(), sources):
             record.marks.append(NO_SEED)
         try:
-            _conclude(record, run.readings, attempt.folder)
+            self._conclude(record, run.readings, run.files)
         except RunError as error:
             raise run.failure(str(error)) from None
 
+    def _test(self, attempt: Attempt, settings: Settings) -> Iterator[None]:
+        """Its figures must be in files that it wrote itself, and not in those of an earlier test."""
+        test = AttemptAtTheTest(attempt)
+        before = {path: path.stat().st_mtime_ns for path in attempt.folder.own_files()}
+        run = ScriptRun(self.code, test, settings, is_the_test=True)
+        yield from run.run()
+        attempt.record.reads = test.record.reads
+        files = replace(run.files, wanted=lambda path: path.stat().st_mtime_ns != before.get(path))
+        try:
+            _take_the_row(attempt.record, run.readings, files, "test")
+        except RunError as error:
+            raise run.failure(str(error)) from None
+
+    def _conclude(self, record: Record, readings: Readings, files: RunFiles) -> None:
+        if not self.code.test_arguments:
+            _take_the_row(record, readings, files, "val", "test")
+        elif readings.sources or readings.whole():  # otherwise only the test gives figures
+            _take_the_row(record, readings, files, "val")
+        record.history, record.steps = readings.curve()
+        record.marks = [mark for mark in record.marks if not mark.startswith(ONE_POINT)]
+        best = [metric for metric, source in readings.sources.items() if source.keep in ("min", "max")]
+        if alone := [metric for metric in best if record.found[metric].points == 1]:
+            record.marks.append(
+                f"{ONE_POINT} {listing(alone)}, so that was kept as the best: check which epoch it is of"
+            )
+
     def read_again(self, record: Record, store: Store) -> Record | None:
-        read, folder = self.own_code.get("read", {}), store.run_folder(record.id)
-        if record.own_code.get("read", {}) == read:
+        script, way, folder = self.code, way_of_reading(self.own_code), store.run_folder(record.id)
+        if way_of_reading(record.own_code) == way:
             return record
-        again = replace(record, state="running", not_finite=[], own_code=dict(self.own_code))
-        again.id, again.origin = digest([record.origin or record.id, read]), record.origin or record.id
+        again = replace(record, state="running", not_finite=[], test_metrics=None, found={})
+        again.own_code, again.origin = dict(self.own_code), record.origin or record.id
+        again.id = digest([again.origin, *way])
+        again.marks = [mark for mark in record.marks if not (self.ignores_seed and mark == NO_SEED)]
         if stored := store.record(again.id):
             return stored if stored.state == "done" else None
         try:
-            _conclude(again, Readings.of_stored_run(self.code.sources, folder, record.starts), folder)
+            readings = Readings.of_stored_run(script.sources_of(test=False), folder, record.starts)
+            self._conclude(again, readings, RunFiles(record, folder, store))
+        except TwoReadingsError as error:
+            raise InputError(f"run {record.id}: {error}") from None
         except RunError:
             return None
+        was_tested_alike = record.own_code.get("test_command") == self.own_code.get("test_command")
+        if script.test_arguments and was_tested_alike and record.test_metrics is not None:
+            with suppress(RunError):  # it is then tested again
+                readings = Readings.of_stored_run(script.sources_of(test=True), folder.of_the_test(), [])
+                _take_the_row(again, readings, RunFiles(record, folder.of_the_test(), store), "test")
         again.move_to("done")
         return again
 
@@ -80,12 +128,15 @@ class CommandMethod(Method):
     def search_metric(self, spec: Spec) -> str:
         asked = spec.search.first_metric
         if spec.compare or not self.code.sources:
-            return asked or "val/score"
-        offered = [metric for metric in self.code.sources if split_of(metric) == "val"]
+            return asked or spec.default_metric
+        offered = [metric for metric in self.code.sources if spec.may_search(metric)]
         if asked and any(source.kind is None for source in self.code.sources.values()):
             return asked  # PROTOSWEEP_METRICS may hold more than `read` names
         if not offered:
-            raise InputError("a search needs a validation metric in 'read', with 'val' as a word of its name")
+            raise InputError(
+                "a search needs a validation metric in 'read', with 'val' as a word of its name. "
+                "If there is no validation data, as in reinforcement learning, add 'splits: none'"
+            )
         if asked is None and len(offered) > 1 and "val/score" not in offered and spec.space:
             raise InputError(f"name the metric to search in search.metric: {listing(offered)}")
         metric = asked or ("val/score" if "val/score" in offered else offered[0])
@@ -122,13 +173,27 @@ class CommandMethod(Method):
         self.code.refuse_a_null_choice(varied)
 
 
-def _conclude(record: Record, readings: Readings, folder: RunFolder) -> None:
-    find = functools.partial(files_of_run, folder, record.params, record.seed)
-    readings.read_files(folder, find)
+class AttemptAtTheTest(Attempt):
+    """Of a `test_command`, which has a log of its own, and leaves the curve of the training as it is."""
+
+    def __init__(self, training: Attempt) -> None:
+        super().__init__(training.job, replace(training.record, starts=[], marks=[]), training.workspace)
+        self.training, self.folder = training, training.folder.of_the_test()
+        self.folder.log.write_bytes(b"")
+
+    def save(self) -> None:
+        self.training.save()
+        self.saved_at = self.training.saved_at
+
+
+def _take_the_row(record: Record, readings: Readings, files: RunFiles, *splits: str) -> None:
+    readings.read_files(files)
     if missing := readings.missing():
         raise RunError(missing)
-    record.history, record.steps = readings.curve()
-    conclude(record, readings.results(), "val", "test")
+    results, found = readings.row()
+    taken = [metric for metric in results if ("test" if is_test(metric) else "val") in splits]
+    record.found = record.found | {metric: found[metric] for metric in taken}
+    conclude(record, {metric: results[metric] for metric in taken}, *splits)
 
 
 class ScriptInputs(ProjectInputs):
@@ -147,6 +212,7 @@ class ScriptInputs(ProjectInputs):
 
     def notes(self) -> list[str]:
         script, params = self.code, self.settings.active()
-        if not script.is_given_its_seed(params, [self.snapshot.source_of(path) for path in script.entry_points]):
+        sources = [self.snapshot.source_of(path) for path in script.entry_points]
+        if not script.ignores_seed and not script.is_given_its_seed(params, sources):
             return [f"{NO_SEED}, unless it reads PROTOSWEEP_SEED"]
         return []

@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.errors import InputError, listing, unknown
+from protosweep.runs.command_line import filled, keys_that_null_drops, placeholders, split_command
 from protosweep.runs.sandbox.project import is_under
 from protosweep.runs.sandbox.snapshot import Snapshot
-from protosweep.runs.script.command_line import PLACEHOLDER, filled, keys_that_null_drops, placeholders, split_command
 from protosweep.runs.script.config_copy import config_with
+from protosweep.spec.metric_names import is_test
 from protosweep.spec.nesting import ABSENT, leaves, value_at
 from protosweep.spec.sections import OwnCode
+from protosweep.spec.sources import Source
 from protosweep.spec.yaml_reader import MAX_BYTES, parse_yaml
-from protosweep.store import RunFolder
 from protosweep.system.environment import search_path
 from protosweep.system.files import read_user_text
 
@@ -49,6 +50,9 @@ class Script:
 
     def __init__(self, code: OwnCode, snapshot: Snapshot) -> None:
         self.arguments, self.sources = split_command(code.command or ""), code.sources
+        self.test_arguments = split_command(code.test_command) if code.test_command else []
+        self.ignores_seed = code.ignores_seed
+        self.labels = code.examples.labels if code.examples else None
         self.uses_wandb = any(source.wandb for source in self.sources.values())
         self.snapshot, self.folder = snapshot, Path(snapshot.project.folder)
         self.entry_points = entry_points(self.arguments, self.folder, snapshot.has_file)
@@ -95,9 +99,10 @@ class Script:
         new = self.config_with(values)[1]
         return {key: value for key, value in values.items() if key not in new or not self.takes(key)}
 
-    def takes(self, key: str) -> bool:
-        """Whether the command has this setting, the mapping that holds it, or one of its entries."""
-        return any(f"{key}.".startswith(f"{name}.") or name.startswith(f"{key}.") for name in self.keys)
+    def takes(self, key: str, test: bool = False) -> bool:
+        """Whether the command, or with `test` either, has this setting, its mapping, or one of its entries."""
+        names = placeholders(self.arguments + self.test_arguments) if test else self.keys
+        return any(f"{key}.".startswith(f"{name}.") or name.startswith(f"{key}.") for name in names)
 
     def configured(self, key: str) -> Any:
         """The config's own value. `ABSENT` if it has none, or one that only the script's reader understands."""
@@ -111,26 +116,50 @@ class Script:
         except InputError:
             return None
 
-    def run_arguments(self, params: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
-        values = {key: value for key in self.keys if (value := value_at(params, key)) is not ABSENT}
-        return filled(self.arguments, values | dict(given))
+    def sources_of(self, test: bool) -> dict[str, Source]:
+        """Those that are read after the `test_command`, or after the other."""
+        own = self.sources.items()
+        return {metric: source for metric, source in own if not self.test_arguments or is_test(metric) == test}
 
-    def check(self, params: Mapping[str, Any], searched: Collection[str]) -> None:
-        """Refuse a command that cannot start, a placeholder with no value, and a setting that would go nowhere."""
-        program = self.arguments[0]
+    def run_arguments(self, params: Mapping[str, Any], given: Mapping[str, Any], test: bool = False) -> list[str]:
+        arguments = self.test_arguments if test else self.arguments
+        values = {key: value for key in placeholders(arguments) if (value := value_at(params, key)) is not ABSENT}
+        return filled(arguments, values | dict(given))
+
+    def _check_program(self, arguments: list[str]) -> None:
+        program = arguments[0]
         copy = self.snapshot.contents.copied.get(os.path.abspath(self.folder / program)) if "/" in program else None
         installed = shutil.which(self.folder / program if "/" in program else program, path=search_path())
         if not (copy[2] & stat.S_IXUSR if copy else installed):
             raise InputError(f"the command's program '{program}' does not exist, or may not be executed")
-        first = next((one for one in self.arguments if one.endswith(SOURCE_SUFFIXES)), "")
-        if first and not self.entry_points and re.fullmatch(r"[\w./-]+", first):
+        first = next((one for one in arguments if one.endswith(SOURCE_SUFFIXES)), "")
+        if (
+            first
+            and not entry_points(arguments, self.folder, self.snapshot.has_file)
+            and re.fullmatch(r"[\w./-]+", first)
+        ):
             raise InputError(f"the command names {first}, which is not in {self.folder}")
-        if "config" in self.keys and not self.config and "config" not in params:
-            raise InputError("the command has {config}, and the spec names no 'config' file")
-        for key in sorted(self.keys - {*GIVEN_BY_THE_RUN, *searched}):
-            if value_at(params, key) is ABSENT:
-                known = [*leaves(params), *searched, *GIVEN_BY_THE_RUN]
-                raise InputError(f"the command has an {unknown('placeholder', key, known)}")
+
+    def _check_placeholders(self, params: Mapping[str, Any], searched: Collection[str]) -> None:
+        entries = [
+            [one.file, one.key, one.tensorboard, one.wandb, *one.where.values()] for one in self.sources.values()
+        ]
+        in_read = [text for entry in entries for text in entry if text]
+        for where, texts in (("the command", self.arguments + self.test_arguments), ("'read'", in_read)):
+            if "config" in placeholders(texts) and not self.config and "config" not in params:
+                raise InputError(f"{where} has {{config}}, and the spec names no 'config' file")
+            for key in sorted(placeholders(texts) - {*GIVEN_BY_THE_RUN, *searched}):
+                if value_at(params, key) is ABSENT:
+                    known = [*leaves(params), *searched, *GIVEN_BY_THE_RUN]
+                    raise InputError(f"{where} has an {unknown('placeholder', key, known)}")
+
+    def check(self, params: Mapping[str, Any], searched: Collection[str]) -> None:
+        """Refuse a command that cannot start, a placeholder with no value, and a setting that would go nowhere."""
+        for arguments in filter(None, [self.arguments, self.test_arguments]):
+            self._check_program(arguments)
+        if self.test_arguments and self.sources and not self.sources_of(test=True):
+            raise InputError("'test_command' needs a test metric in 'read', with 'test' as a word of its name")
+        self._check_placeholders(params, searched)
         if clash := [
             key for key in ("seed", "out") if key in self.keys and params.get(key, f"{{{key}}}") != f"{{{key}}}"
         ]:
@@ -143,7 +172,7 @@ class Script:
                     f"add the key to {self.config.name} if the script reads it. As it is, it is an "
                     f"{unknown('key', absent[0], known)}"
                 )
-        elif unused := [key for key in leaves(params) if not self.takes(key) and not self.uses_wandb]:
+        elif not self.uses_wandb and (unused := [key for key in leaves(params) if not self.takes(key, test=True)]):
             raise InputError(
                 f"{listing(unused)} would not reach the script: put {{{unused[0]}}} in the command, or name a 'config'"
             )
@@ -158,30 +187,9 @@ class Script:
 
     def refuse_a_null_choice(self, values: Mapping[str, Any]) -> None:
         """`values` are those in which runs differ. If a null were left out, its run would get the script's default."""
-        for key in sorted(keys_that_null_drops(self.arguments)):
+        for key in sorted(keys_that_null_drops(self.arguments + self.test_arguments)):
             if value_at(values, key) is None:
                 raise InputError(
                     f"{key} is null in some runs. Write {{{key}!s}} to pass None, {{{key}!j}} to pass null, or "
                     f"{{{key}?}} to leave the argument out, so that the script takes its own default"
                 )
-
-
-def files_of_run(
-    folder: RunFolder, params: Mapping[str, Any], seed: int, pattern: str, working: Path | None = None
-) -> list[Path]:
-    """Those that a path in the spec names. It may hold the run's settings."""
-    values = with_run_values(leaves(params), {"seed": seed}) | {"seed": seed, "out": "{out}"}
-    return [path for own in filled([pattern], values) for path in folder.written(own, working)]
-
-
-def with_run_values(value: Any, given: Mapping[str, Any]) -> Any:
-    """Fill in `{seed}` and `{out}` where a setting holds them. A seed that is a whole value stays a number."""
-    if isinstance(value, dict):
-        return {key: with_run_values(inner, given) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [with_run_values(inner, given) for inner in value]
-    if value == "{seed}":
-        return given["seed"]
-    if isinstance(value, str):
-        return PLACEHOLDER.sub(lambda found: str(given.get(found["key"], found[0])), value)
-    return value

@@ -1,54 +1,61 @@
 """One attempt at a script's run."""
 
-import functools
+import re
 import subprocess
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
 from protosweep.errors import RunError
 from protosweep.runs.attempt import Attempt
+from protosweep.runs.command_line import renamed_keys, with_run_values
 from protosweep.runs.process_group import PIPED, Process, how_it_ended
+from protosweep.runs.readers.run_files import RunFiles
 from protosweep.runs.sandbox.journal import add_notes
 from protosweep.runs.sandbox.private_folder import PrivateFolder
 from protosweep.runs.sandbox.project_inputs import covered_paths, in_private_folder
 from protosweep.runs.sandbox.walls import forbid_writes
-from protosweep.runs.script.command_line import renamed_keys
-from protosweep.runs.script.script import Script, files_of_run, with_run_values
+from protosweep.runs.script.script import Script, entry_points
 from protosweep.runs.sealed_run import SealedRun
 from protosweep.system.files import write_text
 from protosweep.trainables.core import Settings
 
 LOOK_AT_FILES_SECONDS = 1.0
+EXCEPTION = re.compile(r"(\[rank\d+\]: )?[\w.]*(Error|Exception)(:|\(|$)")
 
 
 class ScriptRun(SealedRun):
+    """Of its command, or with `is_the_test` of its `test_command`."""
+
     what, grace = "the script", 10.0
 
-    def __init__(self, script: Script, attempt: Attempt, settings: Settings) -> None:
-        super().__init__(attempt, script.snapshot, script.sources)
-        self.script, self.settings = script, settings
+    def __init__(self, script: Script, attempt: Attempt, settings: Settings, is_the_test: bool = False) -> None:
+        super().__init__(attempt, script.snapshot, script.sources_of(is_the_test))
+        self.script, self.settings, self.is_the_test = script, settings, is_the_test
+        self.what = "the test_command" if is_the_test else self.what
+        self.files = RunFiles(self.record, self.folder, self.snapshot.store)
         self._given = {"seed": self.job.seed, "out": str(self.folder.out)}
         self._is_offline = script.uses_wandb or self.job.is_a_probe
         self._next_look = 0.0
 
     def run(self) -> Iterator[None]:
-        script, folder = self.script, self.folder
+        script, folder, params = self.script, self.folder, self.settings.active()
         if killed_in := PrivateFolder.at(folder.view, self.snapshot.store):
             killed_in.give_back(folder.work)
-        self.readings.keep_what_the_files_hold(
-            folder, functools.partial(files_of_run, folder, self.job.params, self.job.seed)
-        )
+        self.readings.keep_what_the_files_hold(self.files)
         add_notes(folder.journal, "covered", covered_paths(self.settings, self.job))
         if script.config:
             add_notes(folder.journal, "read", [self.snapshot.relative(str(script.config))])
+        labels = [self.files.filled(script.labels)] if script.labels else []
+        add_notes(folder.journal, "read", labels)
         seen = str(folder.settings_seen) if self.job.is_a_probe else ""
         hooks = {"wandb_calls": str(folder.wandb_calls), "is_offline": self._is_offline, "settings_seen": seen}
-        yield from self.proceed([script.run_arguments(self.settings.active(), {})[1:], self.settings.active()], hooks)
+        yield from self.proceed([script.run_arguments(params, {}, self.is_the_test)[1:], params, labels], hooks)
 
     def _start(self, variables: dict[str, str], group: int) -> Process:
         arguments, variables = self._arguments(), variables | self._wandb_variables()
@@ -73,21 +80,19 @@ class ScriptRun(SealedRun):
     def _check_ending(self, status: int) -> None:
         self.attempt.workspace.pause_point()  # the signal that stops the sweep may have reached the script too
         if status:
-            last = "".join(f": {line.strip()}" for line in self.readings.tail()[-1:])
-            raise self.failure(f"the script {how_it_ended(status)}{last}")
+            lines = self.readings.tail()  # Hydra and torchrun print more after the exception
+            cause = "".join(f": {line.strip()}" for line in (list(filter(EXCEPTION.match, lines)) or lines)[-1:])
+            raise self.failure(f"{self.what} {how_it_ended(status)}{cause}")
 
     def _read_files_for_pruning(self) -> None:
         """Otherwise files are read once, at the end. Reading takes at most a tenth of the time."""
         if self.job.floor is None or time.monotonic() < self._next_look:
             return
-
-        def find(pattern: str) -> list[Path]:
-            files = files_of_run(self.folder, self.job.params, self.job.seed, pattern, Path(self.seal.variables["PWD"]))
-            return [path for path in files if path.stat().st_mtime >= self.record.started]
-
+        working = Path(self.seal.variables["PWD"])
+        files = replace(self.files, working=working, wanted=lambda path: path.stat().st_mtime >= self.record.started)
         started = time.monotonic()
         with suppress(RunError, OSError):  # a file may be half written
-            self.readings.read_files(self.folder, find, only=self.job.floor.metric)
+            self.readings.read_files(files, only=self.job.floor.metric)
             self.record.history, self.record.steps = self.readings.curve()
         self._next_look = time.monotonic() + max(LOOK_AT_FILES_SECONDS, 10 * (time.monotonic() - started))
 
@@ -110,5 +115,7 @@ class ScriptRun(SealedRun):
                 # In the original's place, so that what it includes by a relative path is found.
                 write_text(copy := private.inside(script.config), text)
             given["config"] = str(copy)
-        started = set(map(str, script.entry_points))  # where the command names them by an absolute path
-        return [str(private.inside(word)) if word in started else word for word in script.run_arguments(params, given)]
+        arguments = script.run_arguments(params, given, self.is_the_test)
+        # The command may name its script by an absolute path.
+        started = set(map(str, entry_points(arguments, script.folder, script.snapshot.has_file)))
+        return [str(private.inside(word)) if word in started else word for word in arguments]

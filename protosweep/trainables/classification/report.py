@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from protosweep.analysis.example_scores import sample_in_order, sample_of
 from protosweep.reports import figures
 from protosweep.reports.document import Download, Figure, Gallery, Part, Term, csv_text
 from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
+from protosweep.statistics.example_table import sample_in_order, sample_of
 from protosweep.statistics.examples import PERCENT, Spread
 from protosweep.store import Configuration
 from protosweep.system.files import Arrays

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from protosweep.analysis.example_scores import sample_in_order
 from protosweep.analysis.numbers import number
 from protosweep.analysis.sweep_runs import by_dataset
 from protosweep.numerics.curve import Leaders, curve, curve_metrics
@@ -19,6 +18,7 @@ from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
 from protosweep.reports.write import TABLE_SECTION
 from protosweep.statistics import resamples, stats
+from protosweep.statistics.example_table import sample_in_order
 from protosweep.statistics.examples import PERCENT, Spread
 from protosweep.store import Configuration
 from protosweep.system.files import Arrays

@@ -1,6 +1,6 @@
 """What `sitecustomize.py` adds to the libraries that a script imports. It, too, must run in any Python.
 
-W&B's calls are noted, as its own files have no public reader. For `init`, so are the options that a script declares.
+W&B's calls are noted, as its own files have no public reader.
 Accelerate's launcher is given the run's own port and cards, and only the first rank of a distributed run is read.
 """
 
@@ -15,11 +15,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 STEP_KEYS = ("trainer/global_step", "train/global_step", "global_step", "step", "epoch")
-EPOCH_KEYS = ("epochs", "num_epochs", "n_epochs", "max_epochs", "num_train_epochs")
-BRIEF_EPOCHS = 2
-OUTPUT_KEYS = ("output_dir", "out_dir", "outdir", "save_dir", "log_dir", "logdir", "work_dir")
-CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".keras", ".h5", ".pkl", ".tar")
-OUTPUT = "run-output"
 RANK = "PROTOSWEEP_RANK"  # set in every rank but the first
 
 
@@ -71,11 +66,23 @@ def _numbers(data: Any, prefix: str = "") -> Iterator[tuple[str, float]]:
                 continue
 
 
+def _with_an_account(wandb: Any, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """None if there is no account. Nobody could answer W&B's question for one."""
+    try:
+        return call(*arguments, **options)
+    except wandb.errors.UsageError as error:
+        if "api key" not in str(error).lower().replace("_", " "):
+            raise
+        print("There is no W&B account here, so this run logs offline.", file=sys.stderr)
+        return None
+
+
 class WandbBridge:
     """The real library still does its work. If it `is_offline`, protosweep also stands in for the sweep's server."""
 
     def __init__(self, calls: str, is_offline: bool, seen: str) -> None:
         self.calls, self.is_offline, self.seen, self.step = calls, is_offline, seen, 0
+        self.run = ""  # the id of the latest
 
     def __call__(self, wandb: Any) -> None:
         if not hasattr(wandb, "init"):
@@ -86,7 +93,8 @@ class WandbBridge:
         def init(*arguments: Any, **options: Any) -> Any:
             if self.is_offline and options.get("mode") != "disabled":
                 options["mode"] = "offline"
-            run = real_init(*arguments, **options)
+            run = _with_an_account(wandb, real_init, *arguments, **options)
+            run = run or real_init(*arguments, **dict(options, mode="offline"))
             if self.seen and isinstance(options.get("config"), dict):
                 _append(self.seen, {"wandb_config": options["config"]})
             self._follow(run)
@@ -94,7 +102,7 @@ class WandbBridge:
                 wandb.log, wandb.define_metric = run.log, run.define_metric
             return run
 
-        wandb.init = init
+        wandb.init, wandb.login = init, functools.partial(_with_an_account, wandb, wandb.login)
         if self.is_offline:
             wandb.login = lambda *_arguments, **_options: True
             wandb.sweep = lambda *_arguments, **_options: "protosweep"
@@ -104,10 +112,11 @@ class WandbBridge:
         if hasattr(run.log, "is_followed"):
             return
         real_log, real_define, summary = run.log, run.define_metric, type(run.summary)
+        self.run = str(run.id)
 
         def log(data: Any, step: int | None = None, commit: bool | None = None, **options: Any) -> None:
             real_log(data, step, commit, **options)
-            row = dict(_numbers(data))
+            row: dict = dict(_numbers(data), _run=str(run.id))
             own = next((row[key] for key in STEP_KEYS if key in row), None) if step is None else step
             _append(self.calls, dict(row, _step=own) if own is not None else dict(row, _step=self.step, _counted=1))
             self.step += commit is not False
@@ -125,58 +134,9 @@ class WandbBridge:
             @functools.wraps(real_update)
             def update(own: Any, data: Any) -> None:
                 real_update(own, data)
-                _append(self.calls, dict(_numbers(data), _step=self.step, _counted=1))
+                _append(self.calls, dict(_numbers(data), _step=self.step, _counted=1, _run=self.run))
 
             summary.update = update
-
-
-def _note_options(seen: str, options: list[tuple[list[str], Any, bool]]) -> None:
-    """Each has its flags, its default, and whether it is required."""
-    for flags, default, is_required in options:
-        if flags and "--help" not in flags:
-            _append(seen, {"flag": max(flags, key=len), "default": default, "required": is_required})
-
-
-def _is_long(name: str, default: Any) -> bool:
-    return name in EPOCH_KEYS and isinstance(default, (int, float)) and default > BRIEF_EPOCHS
-
-
-def follow_argparse(seen: str, argparse: Any) -> None:
-    """It also names an output folder that is required, and shortens the default number of epochs."""
-    real_parse = argparse.ArgumentParser.parse_known_args
-
-    def parse(parser: Any, *arguments: Any, **options: Any) -> Any:
-        actions = parser._actions  # argparse has no public list of them
-        _note_options(seen, [(action.option_strings, action.default, action.required) for action in actions])
-        for action in actions:
-            if _is_long(action.dest, action.default):
-                action.default = BRIEF_EPOCHS
-            if action.required and action.option_strings and action.dest in OUTPUT_KEYS:
-                action.required, action.default = False, OUTPUT
-        return real_parse(parser, *arguments, **options)
-
-    argparse.ArgumentParser.parse_known_args = parse
-
-
-def follow_click(seen: str, click: Any) -> None:
-    real_parse = click.Command.parse_args
-
-    def parse(command: Any, context: Any, arguments: Any) -> Any:
-        options = [one for one in command.params if one.param_type_name == "option"]
-        _note_options(seen, [(one.opts, one.default, one.required) for one in options])
-        for one in options:
-            if _is_long(one.name, one.default):
-                one.default = BRIEF_EPOCHS
-        return real_parse(command, context, arguments)
-
-    click.Command.parse_args = parse
-
-
-def note_checkpoints(seen: str, event: str, arguments: tuple) -> None:
-    """An audit hook."""
-    is_reading = event == "open" and arguments[2] & os.O_ACCMODE == os.O_RDONLY
-    if is_reading and str(arguments[0]).endswith(CHECKPOINT_SUFFIXES):
-        _append(seen, {"loaded": os.path.basename(str(arguments[0]))})
 
 
 def keep_accelerate_to_the_run(launch: Any) -> None:
@@ -247,7 +207,7 @@ def share_the_cache_of_datasets(observer: Any, data_files: Any) -> None:
         )
 
 
-def install(options: dict[str, Any], observer: Any, guard: Any) -> None:
+def install(options: dict[str, Any], observer: Any, guard: Any, option_hooks: Any) -> None:
     """`settings_seen` is the file for the script's options, if they are wanted."""
     folder, seen = os.path.dirname(options["journal"]), options.get("settings_seen", "")
     _follow_ranks(folder)
@@ -257,6 +217,6 @@ def install(options: dict[str, Any], observer: Any, guard: Any) -> None:
     if "wandb_calls" in options:
         when_imported("wandb", WandbBridge(options["wandb_calls"], options["is_offline"], seen))
     if seen:
-        when_imported("argparse", functools.partial(follow_argparse, seen))
-        when_imported("click", functools.partial(follow_click, seen))
-        sys.addaudithook(functools.partial(note_checkpoints, seen))
+        for library, follow in option_hooks.BY_LIBRARY.items():
+            when_imported(library, functools.partial(follow, functools.partial(_append, seen)))
+        sys.addaudithook(functools.partial(option_hooks.note_a_best_checkpoint, functools.partial(_append, seen)))

@@ -11,6 +11,7 @@ import sys
 from typing import Any
 
 VARIABLE = "PROTOSWEEP_SEAL"  # it names the file with the options
+PARTS = ("observer", "write_guard", "library_hooks", "option_hooks")
 
 
 class FromThePrivateFolder:
@@ -71,8 +72,8 @@ def start() -> Any:
     """Returns the observer."""
     with open(os.environ[VARIABLE]) as file:
         options = json.load(file)
-    names = [f"{__package__}.{name}" if __package__ else name for name in ("observer", "write_guard", "library_hooks")]
-    observing, guarding, libraries = map(importlib.import_module, names)
+    names = [f"{__package__}.{name}" if __package__ else name for name in PARTS]
+    observing, guarding, libraries, option_hooks = map(importlib.import_module, names)
     for name in names if not __package__ else ():
         del sys.modules[name]  # the script may have a module of that name
     observer = observing.Observer(options)
@@ -81,7 +82,7 @@ def start() -> Any:
     sys.meta_path.insert(0, FromThePrivateFolder(observer))
     _keep_bytecode_in(options["bytecode"], options["root"], guard)
     _note_sigterm(observer)
-    libraries.install(options, observer, guard)
+    libraries.install(options, observer, guard, option_hooks)
     observer.install()
     guard.install()
     return observer

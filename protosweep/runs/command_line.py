@@ -8,8 +8,9 @@ from typing import Any
 
 from protosweep.errors import InputError
 
-# {key}, {key:--flag} for a switch, or {key!s}, {key!j} and {key?}. What follows a dollar sign is a shell's or Hydra's.
-PLACEHOLDER = re.compile(r"(?<!\$)\{(?P<key>[A-Za-z_][\w.-]*)(?::(?P<flag>-[^{}]*)|(?P<form>![sj]|\?))?\}")
+# {key}, {key:--flag} for a switch, or {key!s}, {key!j}, {key?} and {key*}.
+# What follows a dollar sign is a shell's or Hydra's.
+PLACEHOLDER = re.compile(r"(?<!\$)\{(?P<key>[A-Za-z_][\w.-]*)(?::(?P<flag>-[^{}]*)|(?P<form>![sj]|[?*]))?\}")
 FLAG = re.compile(r"--?[\w.-]+")
 SHELL_WORDS = {"&&", "||", "|", ";", ">", ">>", "<", "&", "2>", "2>&1"}
 
@@ -24,6 +25,11 @@ def split_command(command: str | list[str]) -> list[str]:
     shell_words = [argument for argument in arguments if argument in SHELL_WORDS] if isinstance(command, str) else []
     if shell_words:
         raise InputError(f"the command runs with no shell, so it cannot have '{shell_words[0]}': put it in a .sh file")
+    for found in (found for argument in arguments for found in PLACEHOLDER.finditer(argument)):
+        if found["form"] == "*" and found[0] != found.string:
+            raise InputError(
+                f"{found[0]} becomes several arguments, so it must stand alone, and not in '{found.string}'"
+            )
     if re.match(r"\w+=", arguments[0]):
         raise InputError(f"the command runs with no shell: write 'env {arguments[0]}' to set a variable")
     return arguments
@@ -36,7 +42,7 @@ def placeholders(arguments: list[str]) -> set[str]:
 def keys_that_null_drops(arguments: list[str]) -> set[str]:
     """Those that stand alone as an argument, with nothing to say what a null means there."""
     wholes = filter(None, map(PLACEHOLDER.fullmatch, arguments))
-    return {whole["key"] for whole in wholes if not whole["flag"] and not whole["form"]}
+    return {whole["key"] for whole in wholes if not whole["flag"] and whole["form"] in (None, "*")}
 
 
 def keys_of_options(arguments: list[str]) -> set[str]:
@@ -78,13 +84,29 @@ def filled(arguments: list[str], values: Mapping[str, Any]) -> list[str]:
     def is_given(found: re.Match[str]) -> bool:
         if found["flag"]:
             return bool(values.get(found["key"]))
-        is_optional = found["form"] == "?" or (found[0] == found.string and not found["form"])
+        is_optional = found["form"] == "?" or (found[0] == found.string and found["form"] in (None, "*"))
         return found["key"] in values and not (is_optional and values[found["key"]] is None)
 
     result: list[str] = []
     for before, argument in zip(["", *arguments], arguments, strict=False):
-        if all(map(is_given, PLACEHOLDER.finditer(argument))):
+        whole = PLACEHOLDER.fullmatch(argument)
+        if whole and whole["form"] == "*" and isinstance(entries := values.get(whole["key"]), list):
+            result += [entry if isinstance(entry, str) else json.dumps(entry) for entry in entries]
+        elif all(map(is_given, PLACEHOLDER.finditer(argument))):
             result.append(PLACEHOLDER.sub(text_of, argument))
-        elif (whole := PLACEHOLDER.fullmatch(argument)) and not whole["flag"] and FLAG.fullmatch(before):
+        elif whole and not whole["flag"] and FLAG.fullmatch(before):
             result.pop()
     return result
+
+
+def with_run_values(value: Any, given: Mapping[str, Any]) -> Any:
+    """Fill in `{seed}` and `{out}` where a setting holds them. A seed that is a whole value stays a number."""
+    if isinstance(value, dict):
+        return {key: with_run_values(inner, given) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [with_run_values(inner, given) for inner in value]
+    if value == "{seed}":
+        return given["seed"]
+    if isinstance(value, str):
+        return PLACEHOLDER.sub(lambda found: str(given.get(found["key"], found[0])), value)
+    return value

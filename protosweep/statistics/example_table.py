@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from protosweep.analysis.numbers import rounding_of
 from protosweep.errors import InputError, first_line, listing, unknown
-from protosweep.spec.examples import COLUMNS, Examples
+from protosweep.spec.examples import BY_ORDER, COLUMNS, Examples
 from protosweep.spec.metric_names import is_test
 from protosweep.statistics import resamples
 from protosweep.statistics.examples import PERCENT, Sample, Spread
+from protosweep.statistics.stats import rounding_of
 from protosweep.system.columns import Columns
 from protosweep.system.files import digest
 
@@ -27,8 +27,13 @@ def wanted_columns(options: Examples, metrics: Sequence[str]) -> list[str]:
 
 
 def required_columns(options: Examples) -> list[str]:
-    """The ids, and each column that was named."""
-    return [getattr(options, role) for role in COLUMNS if role == "id" or role in options.model_fields_set]
+    """Each column that was named, and that is not found in another way."""
+    roles = {"id", *options.model_fields_set}
+    if options.id == BY_ORDER:
+        roles.remove("id")
+    if options.labels:
+        roles = roles - {"label"} | {"prediction"}
+    return [getattr(options, role) for role in COLUMNS if role in roles] + list(options.scores.values())
 
 
 def sample_of(ids: Sequence[str], clusters: np.ndarray | None = None, labels: str = "") -> Sample:
@@ -84,6 +89,12 @@ class ExampleTable:
                 f"'{self.options.label}' and '{self.options.prediction}', examples.metrics says how one follows"
             )
         return {name: self._spread(name, reported[name]) for name in metrics if math.isfinite(reported[name])}
+
+    def figure(self, metric: str) -> float:
+        """For a metric that the run did not report. A rate is a share, and of 0 and 1 the positive class is 1."""
+        if self.options.measure_of(metric) in ("f1", "roc_auc") and self._values(self.options.label).dtype.kind == "O":
+            raise InputError(f"{self.source}: {metric} does not say which class is the positive one. Use macro_f1")
+        return next(self._readings(metric))[0]
 
     def _spread(self, metric: str, reported: float) -> Spread:
         figures = []
