@@ -193,8 +193,8 @@ def verify(
 
     given = {"data": data and as_path(data), "test_data": test_data and as_path(test_data), "backbone": backbone}
     places = {key: str(place) for key, place in given.items() if place}
-    given = {"method": method, "command": command, "test_command": test_command}
-    allowed = {key: code for key, code in given.items() if code}
+    named = {"method": method, "command": command, "test_command": test_command}
+    allowed = {key: code for key, code in named.items() if code}
     if method and len(allowed) > 1:
         raise InputError("a run has a method or a command, and not both")
     with redirect_stdout(sys.stderr):

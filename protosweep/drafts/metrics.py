@@ -18,8 +18,10 @@ from protosweep.system.lines import lines_of
 
 RESULT_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv")
 MAX_FILE_BYTES, MAX_FILES, MAX_OF_A_SPLIT = 16 * 2**20, 200, 6
-NAMED_VALUE = re.compile(rf"""(?i)(?<![\w/.-])((?:(?:{"|".join(SPLIT_WORDS)}) )?[a-z][\w/@-]*)['"]?\s*[:=]\s*\S""")
-NOT_RESULTS = {*TIME_WORDS, "second", "step", "steps", "samples", "size", "epoch", "epochs", "time"}
+MAX_KEYS = 1000  # a file with more, such as a vocabulary, holds no results
+NAMED_VALUE = re.compile(rf"""(?i)(?<![\w/.-])((?:(?:{"|".join(SPLIT_WORDS)}) )?[a-z][\w/@-]*)(['"]?\s*[:=]\s*)\S""")
+# Times, counts, and the figures of one batch, such as Lightning's `val_loss_step`.
+NOT_RESULTS = {*TIME_WORDS, "time", "second", "step", "steps", "batch", "iter", "samples", "size", "epochs"}
 Candidates = Iterator[tuple[str, dict[str, Any]]]  # the script's name for each, and an entry for `read`
 
 
@@ -97,8 +99,7 @@ def _tried(metric: str, source: Source, files: RunFiles) -> tuple[int, str]:
 
 def _is_a_result(name: str) -> bool:
     words = set(words_of(name))
-    is_no_count = not words & NOT_RESULTS or (sign_in_name(name) is not None and not words & TIME_WORDS)
-    return split_of(name) in ("val", "test") and is_no_count and bool(without_split(name))
+    return split_of(name) in ("val", "test") and not words & NOT_RESULTS and bool(without_split(name))
 
 
 def _in_lines(files: RunFiles) -> Candidates:
@@ -118,7 +119,7 @@ def _in_files(files: RunFiles) -> Candidates:
             with suppress(RunError):
                 for row in result_files.rows_in(path) if path.stat().st_size <= MAX_FILE_BYTES else ():
                     where = {key: cell for key, cell in row.items() if str(cell).lower() in SPLIT_WORDS}
-                    for key in [key for key in row if sign_in_name(key) or split_of(key)]:
+                    for key in [key for key in row if len(row) <= MAX_KEYS and (sign_in_name(key) or split_of(key))]:
                         name = key if split_of(key) else " ".join([*where.values(), key])
                         yield name, {"file": pattern, "key": key} | ({"where": where} if where else {})
 
@@ -132,7 +133,10 @@ def _in_events(files: RunFiles) -> Candidates:
 
 def _printed(files: RunFiles) -> Candidates:
     for line in lines_of(files.folder.log):
-        yield from ((name, {"pattern": pattern_for(name)}) for name in NAMED_VALUE.findall(line[:2000]))
+        for found in NAMED_VALUE.finditer(line[:2000]):
+            name, stands_alone = found[1], not line[: found.start()][-1:].strip()
+            gap = re.sub(r"\s+", r"\\s+", found[2])
+            yield name, {"pattern": rf"(?<!\S){name}{gap}(\S+)" if stands_alone else pattern_for(name)}
 
 
 def _lines_in_doubt(files: RunFiles, is_lacking: Callable[[str], bool]) -> list[str]:

@@ -103,7 +103,8 @@ class Schedule:
             self._world.check(run.record, assignment.job)
             self.on_done(run)
             if run.record.found and not self._any_done:
-                lines = origin_lines(run.record.visible_metrics(test=False), visible_found(run.record, test=False))
+                shown = run.metrics if configuration.phase == "search" else run.record.visible_metrics(test=False)
+                lines = origin_lines(shown, visible_found(run.record, test=False))
                 say("\n  ".join([f"What was read of the first run, {run.id}:", *lines]))
         if run and run.state == "failed":
             if TWO_READINGS in run.reason:

@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 import protosweep
 from protosweep.cli import app
 from protosweep.search_spaces import FOLDER
+from protosweep.spec import load_spec
 from tests import support
 from tests.support import blocks, commands, toy
 
@@ -64,6 +65,11 @@ def test_the_readmes_example(examples, in_process):
     printed = follow(commands("../README.md"), sweep=["search.trials=4"])["sweep"]
     header = blocks("../README.md", "text")[0].splitlines()[0]
     assert header.split() in [line.split() for line in printed.splitlines()] and "(tuned) are better" in printed
+
+
+def test_each_recipe_is_a_valid_spec():
+    names = [load_spec(yaml.safe_load(text)).name for text in blocks("recipes.md", "yaml")]
+    assert len(set(names)) == 7
 
 
 def test_the_guide_to_the_table(examples):

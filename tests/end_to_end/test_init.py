@@ -128,7 +128,7 @@ def test_a_line_that_is_not_certain_is_a_comment_and_the_whole_curve_is_taken(ca
     source = """
     with open("summary.csv", "w") as file:
         file.write("epoch,eval_top1\\n0,50\\n1,51\\n")
-    print("eval_top1=51 eval_delay=0, Generating test split: 200")
+    print("eval_top1=51 val_acc_step=92 eval_delay=0, Generating test split: 200")
     print("Test: [1/1]  Acc@1:  92.000 ( 51.000)")
     """
     assert drafted(support.write("fit.py", source), yes=True)["read"] == {
@@ -139,7 +139,7 @@ def test_a_line_that_is_not_certain_is_a_comment_and_the_whole_curve_is_taken(ca
 
 
 def test_a_name_that_the_test_split_shares_is_not_drafted():
-    source = "for value in (0.25, 0.75):\n    print({'eval_accuracy': str(value), 'epoch': '2'})"
+    source = "for acc, epoch in [(0.25, 1), (0.25, 2), (0.75, 2)]:\n    print({'eval_acc': str(acc), 'epoch': epoch})"
     assert not drafted(support.write("fit.py", source), yes=True)["read"]
     assert "step 2 has different values (0.25, 0.75)" in Path("spec.yaml").read_text()
 

@@ -173,7 +173,7 @@ def test_a_stored_sweep_that_paired_two_epochs_is_read_again(monkeypatch, capsys
 
 def test_two_values_for_one_step_stop_the_sweep_at_its_first_run(store):
     """As when Hugging Face's Trainer evaluates the test split under its usual names."""
-    spec = logging([{"step": 1, "acc": 0.1}, {"step": 2, "acc": 0.25}, {"step": 2, "acc": 0.75}])
+    spec = logging([{"step": 1, "acc": 0.25}, {"step": 2, "acc": 0.25}, {"step": 2, "acc": 0.75}])
     with pytest.raises(InputError, match=r"step 2 has different values \(0.25, 0.75\).*repeats: first"):
         protosweep.sweep(spec)
     assert len(store.run_ids()) == 1

@@ -59,6 +59,14 @@ def test_an_arm_is_not_compared_with_runs_from_before_an_upgrade(kind, far, monk
     assert score(spec) == 22
 
 
+def test_a_sweep_goes_on_once_a_missing_package_is_installed(far, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(far / "site-packages"))
+    spec = spec_of("script", "from solver import VALUE as score", x=[1])
+    assert "No module named 'solver'" in protosweep.sweep(spec).runs[0]["error"]
+    install(far / "site-packages", "1.0", 1)
+    assert protosweep.sweep(spec).finished
+
+
 @script_or_function
 def test_packages_that_the_run_adds_to_its_path_count_too(kind, far):
     install(far / "site-packages", "1.0", 1)

@@ -72,7 +72,10 @@ def _mean(points: list[Point], source: Source) -> Kept:
 
 
 def _refuse_repeats(metric: str, points: list[Point]) -> None:
-    """A value that an earlier step gave is no second reading: a progress bar, or a reloaded checkpoint, repeats it."""
+    """A value that was given before is no second reading of a step, as a checkpoint that is scored again gives it.
+
+    A progress bar also begins each step with the value before. A row of a log does not.
+    """
     remedies = "Add 'repeats: first' or 'repeats: last' to its entry, or for folds 'keep: mean'"
     ends = {point.fold: point for point in points}
     if len(ends) > 1 and len({repr(point.value) for point in ends.values()}) > 1:
@@ -81,7 +84,10 @@ def _refuse_repeats(metric: str, points: list[Point]) -> None:
     first_at: dict[tuple[float, ...], Point] = {}
     for point in points:
         digits = f"{point.value:.6g}"
-        if point.place and digits not in seen and first_at.setdefault(point.place, point) is not point:
+        is_new, may_be_a_bar = digits not in seen, point.step is None and "{" not in point.line
+        if point.place and (is_new or not may_be_a_bar):
+            first_at.setdefault(point.place, point)
+        if point.place and is_new and first_at[point.place] is not point:
             both = _both(metric, first_at[point.place], point)
             raise TwoReadingsError(metric, f"step {point.place[-1]:g} has different values{both}. {remedies}")
         seen.add(digits)

@@ -29,7 +29,10 @@ Notes = defaultdict[str, list[str]]
 
 
 def notes_in(journal: Path, start: int = 0) -> Notes:
-    """By kind, each once. A file that the run wrote before it read it is noted only as written."""
+    """By kind, each once. A file that the run wrote before it read it is noted only as written.
+
+    A package's note begins with the start of the attempt that first imported it.
+    """
     notes: Notes = defaultdict(list)
     written = set()
     with suppress(FileNotFoundError):
@@ -37,6 +40,8 @@ def notes_in(journal: Path, start: int = 0) -> Notes:
             kind, _, text = line.partition(" ")
             if kind == "wrote":
                 written.add(text)
+            if kind == "package":  # one may have been installed between two attempts
+                text = f"{(notes['start'] or ['0'])[-1]}\n{text}"
             if text not in written or kind not in ("outside", "made"):
                 notes[kind].append(text)
     return notes

@@ -106,15 +106,15 @@ def _name_of_python(executable: str, snapshot: Snapshot) -> str:
     return packages.shortest_name(executable)
 
 
-def _packages(notes: Notes, snapshot: Snapshot, since: float) -> Iterator[tuple[str, str]]:
-    for executable, _, module in (note.partition("\n") for note in notes["package"]):
+def _packages(notes: Notes, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    for since, executable, module in (note.split("\n", 2) for note in notes["package"]):
         python = "" if "function" in notes else FOR + _name_of_python(executable, snapshot)
         owners = packages.owners_of(module)
         for owner in (one for one in owners if not one.name.startswith("protosweep")):
             name = PACKAGE + owner.name + python
             if state_of(name, snapshot) != owner.version:  # the run has added that folder to its path
                 name = PACKAGE + owner.name + FOR + os.path.dirname(module)
-            yield name, owner.version if owner.installed_at < since else CHANGED
+            yield name, owner.version if owner.installed_at < float(since) else CHANGED
         path = f"{module}/__init__.py" if os.path.isdir(module) else f"{module.removesuffix('.py')}.py"
         if not owners and os.path.isfile(path):  # no installer has given it a version
             yield path, state_of(path, snapshot)
@@ -125,4 +125,4 @@ def inputs_of(notes: Notes, snapshot: Snapshot) -> dict[str, str]:
     variables = dict(note.rsplit("=", 1) for note in notes["variable"])
     counted = variable_digests(dict.fromkeys(variables, ""))
     found = {VARIABLE + name: state for name, state in variables.items() if state and name in counted}
-    return found | dict(_packages(notes, snapshot, since)) | dict(_files(notes, snapshot, since))
+    return found | dict(_packages(notes, snapshot)) | dict(_files(notes, snapshot, since))

@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,11 @@ def config_with(path: Path, values: Mapping[str, Any], source: Path | None = Non
         return json.dumps(content, indent=1, ensure_ascii=False), new
     editor.dump(content, text := io.StringIO())
     return text.getvalue(), new
+
+
+def moves_aliases(path: Path, keys: Iterable[str], source: Path) -> bool:
+    text = "" if path.suffix.lower() == ".json" else read_user_text(source, 16 * MAX_BYTES)
+    return "&" in text and any(_anchored_place(text, key.split(".")) for key in keys)
 
 
 def _editor() -> YAML:

@@ -53,8 +53,8 @@ def sweep(stored: Fields | None, listed: list[Fields], record_of: RecordOf) -> t
             tried = [one for one in searched if one["search"] == search["tag"]]
             _mark_the_choice(tried, search["trials"], fields["objective"], record_of)
     if spec.command and spec.confirm and configurations:  # its rows were named after the script
-        own = [one["method"] for one in configurations if one["phase"] == "search" and not one["search"]]
-        fields["kept"] = fields["kept"] | {"row_name": "".join(own[:1])}
+        names = [one["method"] for one in configurations if one["phase"] == "search" and not one["search"]]
+        fields["kept"] = fields["kept"] | {"row_name": "".join(names[:1])}
     return fields, configurations
 
 
