@@ -8,6 +8,7 @@ import yaml
 from protosweep import spec
 from protosweep.search_spaces.space import Range
 from protosweep.spec.default_spaces import default_spaces
+from protosweep.spec.sections import Prune
 from protosweep.trainables.compositional.tuned_settings import BENCHMARKS
 from protosweep.trainables.core import registry
 
@@ -66,6 +67,7 @@ SECTIONS = {
     "Top level": spec.Spec,
     "A range in `space`": Range,
     "`search`": spec.Search,
+    "`search.prune`": Prune,
     "`confirm`": spec.Confirm,
     "`compare`": spec.Compare,
     "An entry of `read`": spec.Source,

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from protosweep.spec.metric_names import split_of
-from protosweep.store import Objective, Run, SearchInfo, SweepRecord, is_complete
+from protosweep.store import Configuration, Objective, Run, SearchInfo, SweepRecord, is_complete
 from protosweep.store.driver_log import last_driver
 
 RECENT = 50
@@ -20,6 +20,7 @@ def standing_of(sweep: SweepRecord, runs: list[Run]) -> dict[str, Any]:
         "name": sweep.name,
         "driver_running": is_running,
         **{state: counts[state] for state in ("done", "running", "failed", "pruned", "skipped")},
+        "runs_saved": runs_saved(sweep.phase("search"), runs),
         "waiting": entered - len(runs),
         "metric": _ranked_by(sweep, runs).metric if sweep.stored_manifest else None,
         "leaderboard": board,
@@ -93,7 +94,16 @@ def search_runs_left(sweep: SweepRecord, search: SearchInfo, runs: list[Run]) ->
     left = waiting + max(search.trials - len(tried), 0) * len(options.seeds)
     if options.runs is None:
         return left
-    return min(left, max(options.runs - sum(run.state != "skipped" for run in own), 1 if waiting else 0))
+    spent = sum(run.state not in ("skipped", "pruned") for run in own) + sum(one.stopped_share for one in tried)
+    cheapest = options.stopping.first if options.stopping else 1
+    affordable = int((options.runs - spent) / cheapest) if options.runs - spent >= 1 else 0
+    return min(left, max(affordable, 1 if waiting else 0))
+
+
+def runs_saved(configurations: Collection[Configuration], runs: Collection[Run]) -> float:
+    """By early stopping, in whole runs. A run that was stopped and then taken up again counts against that."""
+    stopped = sum(run.state == "pruned" and bool(run.configuration.stopped_share) for run in runs)
+    return stopped - sum(one.stopped_share for one in configurations)
 
 
 def runs_to_start(sweep: SweepRecord, runs: list[Run], may_add_seeds: bool) -> int:

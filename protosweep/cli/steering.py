@@ -74,6 +74,9 @@ def _print_status(found: dict[str, Any], of_one: bool) -> None:
         return
     details = _one_sweeps_grids(found["sweeps"][0], found["runs"]) if of_one else []
     options.show([_sweeps_grid(found["sweeps"]), *details])
+    for sweep in found["sweeps"]:
+        if sweep["runs_saved"] > 0:
+            print(f"Early stopping saved '{sweep['name']}' the training of {sweep['runs_saved']:.1f} runs.")
     failures: dict[str, list[dict[str, Any]]] = {}
     for run in found["runs"]:
         if run["state"] == "failed":

@@ -1,10 +1,10 @@
 """The metrics that a run gave for certain: keyed values in files and loggers, and what it printed as name=value."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from protosweep.analysis.origins import origin_lines
 from protosweep.errors import RunError
@@ -25,9 +25,16 @@ NOT_RESULTS = {*TIME_WORDS, "time", "second", "step", "steps", "batch", "iter", 
 Candidates = Iterator[tuple[str, dict[str, Any]]]  # the script's name for each, and an entry for `read`
 
 
+class Tried(NamedTuple):
+    name: str
+    entry: dict[str, Any]
+    points: int
+    origin: str
+
+
 @dataclass
 class Metrics:
-    """`sources` and `origins` are by the script's own names. `doubts` are comments on what was seen, and left out."""
+    """`sources` are by the script's own names, and `origins` by the spec's. `doubts` say what was left out."""
 
     sources: dict[str, dict[str, Any]] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
@@ -57,44 +64,43 @@ def pattern_for(name: str) -> str:
 
 def metrics_of(files: RunFiles, asked: str = "") -> Metrics:
     """Each gets the source with the longest curve. `asked` is one that is wanted whatever its name."""
-    found, points, names, refusals = Metrics(), dict[str, int](), dict[str, str](), {}
+    found, longest, refusals = Metrics(), dict[str, Tried](), dict[str, str]()
     for candidates in (_in_lines, _in_files, _in_events, _printed):
         for name, entry in {repr(one): one for one in candidates(files)}.values():
             key = name_in_spec(name)
             is_asked = asked and key == name_in_spec(asked) and split_of(name) == split_of(asked)
             # A logger holds results. Output and files also hold settings, such as `eval_delay=0`.
             is_certain = _is_a_result(name) and (candidates in (_in_lines, _in_events) or sign_in_name(name))
-            if not (is_asked or is_certain):
-                found.other_names += [name] if candidates is not _printed and not name.startswith("_") else []
-                continue
-            # A printed curve may repeat its points, and cannot tell apart what a logger has shown to be two things.
-            if candidates is _printed and (points.get(key, 0) > 1 or key in refusals):
-                continue
-            try:
-                count, origin = _tried(key if entry else name, Source.model_validate(entry), files)
-            except result_files.TwoReadingsError as error:
-                refusals[key] = f"Not drafted from {entry}, as {error}."
-            except (RunError, ValueError):
-                continue
-            else:
-                if count > points.get(key, 0):
-                    found.sources.pop(names.get(key, ""), None)
-                    points[key], names[key], found.sources[name], found.origins[key] = count, name, entry, origin
-    for key in [key for key in refusals if points.get(key, 0) < 2]:
-        found.sources.pop(names.get(key, ""), None)
-        found.doubts.append(refusals[key])
-    found.doubts += _lines_in_doubt(files, lambda split: not any(split_of(name) == split for name in found.sources))
+            points = longest[key].points if key in longest else 0
+            if candidates is _printed and (points > 1 or key in refusals):
+                continue  # it may repeat its points, and cannot tell apart what a logger has shown to be two things
+            if is_asked or is_certain:
+                try:
+                    if (tried := _tried(name, entry, files)).points > points:
+                        longest[key] = tried
+                except result_files.TwoReadingsError as error:
+                    refusals[key] = f"Not drafted from {entry}, as {error}."
+                except (RunError, ValueError):
+                    pass
+            elif candidates is not _printed and not name.startswith("_"):
+                found.other_names.append(name)
+    for key, tried in longest.items():
+        if tried.points > 1 or key not in refusals:
+            found.sources[tried.name], found.origins[key] = tried.entry, tried.origin
+    found.doubts = [why for key, why in refusals.items() if key not in found.origins]
+    found.doubts += _lines_in_doubt(files, {"val", "test"} - set(map(split_of, found.sources)))
     return found
 
 
-def _tried(metric: str, source: Source, files: RunFiles) -> tuple[int, str]:
+def _tried(name: str, entry: dict[str, Any], files: RunFiles) -> Tried:
+    metric, source = name_in_spec(name) if entry else name, Source.model_validate(entry)
     source.check_for(metric)
     readings = Readings.of_stored_run({metric: source}, files.folder, [])
     readings.read_files(files)
     if missing := readings.missing():
         raise RunError(missing)
     results, found = readings.row()
-    return found[metric].points, next(origin_lines(results, {metric: found[metric]}))
+    return Tried(name, entry, found[metric].points, next(origin_lines(results, {metric: found[metric]})))
 
 
 def _is_a_result(name: str) -> bool:
@@ -139,10 +145,10 @@ def _printed(files: RunFiles) -> Candidates:
             yield name, {"pattern": rf"(?<!\S){name}{gap}(\S+)" if stands_alone else pattern_for(name)}
 
 
-def _lines_in_doubt(files: RunFiles, is_lacking: Callable[[str], bool]) -> list[str]:
-    """For each split that has no metric, the last line that names it beside a figure."""
+def _lines_in_doubt(files: RunFiles, lacking: set[Any]) -> list[str]:
+    """For each split that is `lacking` a metric, the last line that names it beside a figure."""
     last: dict[str, str] = {}
     for line in lines_of(files.folder.log):
         splits = {split_named(word) for word in re.findall(r"[\w/]+", line[:200])} if re.search(r"\d\.\d", line) else ()
-        last |= {split: line for split in ("val", "test") if split in splits and is_lacking(split)}
+        last |= dict.fromkeys(sorted(lacking.intersection(splits)), line)
     return [f"Not drafted, as it is not certain what this line holds: {line[:160]}" for line in last.values()]

@@ -70,12 +70,22 @@ def _draft(content: dict[str, Any], path: Path, out: Path) -> Draft:
     if "run_cap" in content:
         draft.search["trials"] = content["run_cap"]
     if "early_terminate" in content:
-        draft.search["prune"] = True
+        _add_early_stopping(draft, content["early_terminate"])
     if "metric" in content:
         draft.search["mode"] = "max" if content["metric"].get("goal") == "maximize" else "min"
     if others := sorted(content.keys() - CARRIED_OVER):
         draft.remarks.append(f"Not carried over: {', '.join(others)}.")
     return draft
+
+
+def _add_early_stopping(draft: Draft, hyperband: dict[str, Any]) -> None:
+    eta = hyperband.get("eta", 3)
+    first = hyperband["min_iter"] / hyperband["max_iter"] if hyperband.keys() >= {"min_iter", "max_iter"} else None
+    draft.search["prune"] = {"first": round(first or eta ** -hyperband.get("s", 2), 3), "keep": round(1 / eta, 3)}
+    draft.remarks.append(
+        "early_terminate became search.prune. That looks at a run only twice, first after the share `first` of it and "
+        "not after min_iter steps, and it may take a stopped run up again."
+    )
 
 
 def _program(content: dict[str, Any], path: Path) -> Path:

@@ -18,10 +18,7 @@ CURVES_SECTION = "Training curves"
 
 def curve_of(record: Record, metric: str) -> np.ndarray:
     """[2, point]: the script's own step, or else the epoch from 1, and the value."""
-    steps = record.steps or [{}] * len(record.history)
-    rows = [(own, row) for own, row in zip(steps, record.history, strict=False) if metric in row]
-    points = [(own.get(metric, place), row[metric]) for place, (own, row) in enumerate(rows, 1)]
-    return np.array(sorted(points, key=lambda point: point[0])).reshape(-1, 2).T
+    return np.array(sorted(record.curve_of(metric), key=lambda point: point[0])).reshape(-1, 2).T
 
 
 def band_of(curves: Sequence[np.ndarray]) -> figures.Band:

@@ -115,6 +115,20 @@ def lines(axes: Axes, series: Mapping[str, tuple[Any, Any]], x: str, y: str) -> 
     legend(axes, handles, list(series))
 
 
+def stopped_curves(axes: Axes, kinds: Mapping[str, Sequence[np.ndarray]], x: str, y: str) -> None:
+    """Each curve is [2, point], and has a dot at its end. Later kinds lie on top. Far outliers are cut off."""
+    handles = {}
+    for (kind, curves), colour in zip(kinds.items(), ["#aaaaaa", *COLOURS], strict=False):
+        for curve in curves:
+            (handles[kind],) = axes.plot(*curve, color=colour, lw=0.9, marker="o", ms=2.5, markevery=[-1])
+    values = np.concatenate([curve[1] for curves in kinds.values() for curve in curves])
+    low, high = np.quantile(values, [0.05, 0.95])
+    if high > low:
+        axes.set_ylim(max(axes.get_ylim()[0], 3 * low - 2 * high), min(axes.get_ylim()[1], 3 * high - 2 * low))
+    axes.set(xlabel=x, ylabel=y)
+    legend(axes, list(handles.values()), list(handles))
+
+
 class Band(NamedTuple):
     steps: np.ndarray
     mean: np.ndarray

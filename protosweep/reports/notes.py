@@ -192,7 +192,12 @@ def for_a_paper(results: SweepRuns) -> Iterator[str]:
     proposers = dict.fromkeys(PROPOSERS[one.proposer] for one in results.searched)
     yield f"Configurations came from {_in_a_sentence(proposers)}, and were ranked by {results.metric} on {seeds}."
     if spec.search.runs:
-        yield f"Each search had a budget of {counted(spec.search.runs, 'run')}."
+        yield f"Each search had a budget of {counted(spec.search.runs, 'whole run' if spec.search.prune else 'run')}."
+    if stopped := sum(bool(one.stopped_share) for one in results.searched):
+        again = stopped - sum(
+            run.state == "pruned" and bool(run.configuration.stopped_share) for run in results.all_runs
+        )
+        yield f"The first runs of {counted(stopped, 'configuration')} were stopped early, and {again} taken up again."
     if any(one.state == "chosen" and one.chosen_by == "estimate" for one in results.searched):
         yield "A Gaussian process decided which got further seeds, and its best estimate was chosen."
     yield from _limits(results)

@@ -10,6 +10,7 @@ import numpy as np
 from protosweep.analysis.numbers import mean_and_sd, number, settings_text
 from protosweep.analysis.sweep_runs import by_dataset
 from protosweep.reports import figures
+from protosweep.reports.curves import MAX_POINTS, curve_of
 from protosweep.reports.document import Figure, Grid, Part
 from protosweep.reports.results import SweepResults
 from protosweep.search_spaces.space import Range, choices
@@ -59,6 +60,8 @@ def _parts(results: SweepResults, search: SearchInfo, tried: list[Configuration]
     if not is_drawn(results, search):
         return
     yield _best_so_far(results, tried, scored)
+    if any(run.record and run.record.history for one in tried if one.stopped_share for run in results.runs(one)):
+        yield _stopped_curves(results, tried, choice)
     for place, other in enumerate(results.sweep.objectives[1:], 1):
         means = results.means_on_shared_seeds(scored)
         paint = functools.partial(
@@ -160,6 +163,23 @@ def _best_so_far(results: SweepResults, tried: list[Configuration], in_order: li
     paint = functools.partial(figures.lines, series=series, x="configurations tried", y=results.metric)
     caption = "The best mean so far, over the seeds that each configuration ran."
     return figures.draw("best-so-far", caption + remark, paint)
+
+
+def _stopped_curves(results: SweepResults, tried: list[Configuration], choice: Configuration | None) -> Figure:
+    kinds: dict[str, list[np.ndarray]] = {
+        "stopped early": [],
+        "ran to its end": [],
+        "taken up again": [],
+        "the choice": [],
+    }
+    for one in tried:
+        for run in results.runs(one)[:1]:
+            if run.record and run.state in ("done", "pruned") and (curve := curve_of(run.record, results.metric)).size:
+                whole = "the choice" if one is choice else "taken up again" if one.stopped_share else "ran to its end"
+                places = np.unique(np.linspace(0, curve.shape[1] - 1, MAX_POINTS).astype(int))
+                kinds["stopped early" if run.state == "pruned" else whole].append(curve[:, places])
+    paint = functools.partial(figures.stopped_curves, kinds=kinds, x="step", y=results.metric)
+    return figures.draw("stopped-curves", f"{results.metric} along each configuration's first run.", paint)
 
 
 def arm_curves(results: SweepResults) -> Iterator[Part]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from protosweep.analysis.numbers import settings_text
-from protosweep.analysis.standing import runs_to_start
+from protosweep.analysis.standing import runs_saved, runs_to_start
 from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.errors import counted, listing
 from protosweep.reports.document import Grid
@@ -41,7 +41,9 @@ def state_sentence(results: SweepRuns, is_running: bool) -> str:
         state = "finished, with failures" if counts["failed"] else "finished"
     words = {"failed": "failed", "pruned": "pruned early", "skipped": "skipped as not worth running"}
     parts = [f"{counted(counts['done'], 'run')} done", *(f"{counts[key]} {words[key]}" for key in words if counts[key])]
-    return f"This sweep {state}: {', '.join(parts)}{f', and up to {left} left' if left else ''}."
+    saved = runs_saved(results.searched, results.all_runs)
+    saving = f" Early stopping saved the training of {saved:.1f} runs." if saved > 0 else ""
+    return f"This sweep {state}: {', '.join(parts)}{f', and up to {left} left' if left else ''}.{saving}"
 
 
 def _shared_settings(results: SweepRuns, runs: list[Run]) -> str:

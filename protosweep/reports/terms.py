@@ -34,7 +34,9 @@ def statistical_terms(table: SigmaTable) -> list[Term]:
             r"in the search\b.* on fresh seeds",
             "The search picks the best of many noisy scores, so its choice usually scores less on fresh seeds.",
         ),
-        Term("pruned", r"[1-9]\d* pruned", "A pruned run was stopped early, because it was clearly behind the others."),
+        Term(
+            "pruned", r"[1-9]\d* pruned", "A pruned run was stopped early, because it trailed the others or diverged."
+        ),
         Term(
             "skipped",
             r"skipped as",

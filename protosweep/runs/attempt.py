@@ -8,6 +8,7 @@ from pathlib import Path
 
 from protosweep.errors import RunError, full_disk
 from protosweep.runs.job import Job
+from protosweep.runs.stopping import Judge
 from protosweep.spec.metric_names import is_test
 from protosweep.store import Record
 from protosweep.store.sealed_text import masked
@@ -17,10 +18,6 @@ from protosweep.trainables.core import Workspace
 SAVE_EVERY_SECONDS = 2.0
 
 
-class PrunedError(Exception):
-    """The run trails the others, and is not taken further."""
-
-
 class Attempt:
     """One go at a run, from its last checkpoint to its end or to a stop."""
 
@@ -28,6 +25,8 @@ class Attempt:
         self.job, self.record, self.workspace = job, record, workspace
         self.folder = workspace.store.run_folder(job.id)
         self.saved_at = time.monotonic()
+        self.latest: Mapping[str, float] = {}  # the last epoch's figures, finite or not
+        self._judge = Judge(job.stoppable, record, workspace.store) if job.stoppable else None
 
     def save(self) -> None:
         now = time.monotonic()
@@ -42,10 +41,11 @@ class Attempt:
     def add_epoch(self, metrics: Mapping[str, float]) -> None:
         self.workspace.check_held_gpu()  # a user's method may have imported torch only now
         self.record.history.append(_finite(metrics, test=False))
+        self.latest = metrics
 
     def before_next_epoch(self, may_prune: bool = True) -> None:
-        if may_prune and self.job.floor and self.job.floor.fails(self.record.history):
-            raise PrunedError
+        if may_prune and self._judge:
+            self._judge.check(self.latest.get(self._judge.stoppable.metric))
         self.workspace.pause_point()
 
 

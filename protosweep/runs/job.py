@@ -1,26 +1,13 @@
 """One run, as it is handed to a worker."""
 
 import json
-import math
 import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from protosweep.runs.stopping import Stoppable
 from protosweep.store import Record
 from protosweep.system.files import typed
-
-
-@dataclass(frozen=True)
-class Floor:
-    """Epoch pruning: stop when the best `sign * metric` so far is under `levels[epoch]`."""
-
-    metric: str
-    sign: int
-    levels: dict[int, float]
-
-    def fails(self, history: list[dict[str, float]]) -> bool:
-        scores = [self.sign * row[self.metric] for row in history if self.metric in row]
-        return bool(scores) and max(scores) < self.levels.get(len(scores) - 1, -math.inf)
 
 
 @dataclass(frozen=True)
@@ -38,7 +25,7 @@ class Job:
     inputs: dict[str, str]
     test: bool = False
     folders: list[str] = field(default_factory=list)
-    floor: Floor | None = None
+    stoppable: Stoppable | None = None
     own_code: dict[str, Any] = field(default_factory=dict)
     key: str = ""
     snapshot: str = ""

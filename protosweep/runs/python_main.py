@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from protosweep.errors import InputError, Interrupted
-from protosweep.runs.attempt import Attempt, PrunedError, why_failed
+from protosweep.runs.attempt import Attempt, why_failed
 from protosweep.runs.job import Job
 from protosweep.runs.loading import checked, method_of
 from protosweep.runs.python import calls, imports
@@ -25,6 +25,7 @@ from protosweep.runs.sandbox.hooks.library_hooks import when_imported
 from protosweep.runs.sandbox.project_inputs import covered_paths, in_private_folder
 from protosweep.runs.sandbox.walls import forbid_writes
 from protosweep.runs.signals import stop_on_signals
+from protosweep.runs.stopping import PrunedError
 from protosweep.store import Record, Store
 from protosweep.system.environment import device_use, no_garbage_collection
 from protosweep.system.files import typed, write_json

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from protosweep.errors import WorkError
 from protosweep.runs import surroundings
-from protosweep.runs.attempt import Attempt, PrunedError, why_failed
+from protosweep.runs.attempt import Attempt, why_failed
 from protosweep.runs.job import Job
 from protosweep.runs.loading import checked, method_of
 from protosweep.runs.python.checkpoint import Checkpoint
 from protosweep.runs.python.python_run import PythonRun, StoppedByAnotherError
 from protosweep.runs.sandbox.snapshot import required_snapshot
+from protosweep.runs.stopping import PrunedError
 from protosweep.store import Record
 from protosweep.system.environment import no_garbage_collection, usable_cores
 from protosweep.trainables.core import Inputs, Workspace

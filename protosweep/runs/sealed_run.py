@@ -137,7 +137,11 @@ class SealedRun(ABC):
         for line in appended.add(self._appended.read() + ending) if self.readings.takes_lines else ():
             self.readings.appended(line)
         if self.readings.values_read > values_before:
-            self.record.history, self.record.steps = self.readings.curve()
+            self._take_the_curve()
+
+    def _take_the_curve(self) -> None:
+        self.record.history, self.record.steps = self.readings.curve()
+        self.attempt.latest = {metric: series.last[1].value for metric, series in self.readings.series.items()}
 
     def check_timeout(self, slack: float = 0) -> None:
         if self.job.timeout and time.monotonic() - self.started > self.job.timeout + slack:

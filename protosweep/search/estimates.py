@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from protosweep.search.model import Beliefs, SeedModel
+from protosweep.search.improvement import DARING, expected_improvement, open_boxes
+from protosweep.search.model import Beliefs, Look, SeedModel
 from protosweep.search.trials import Task, Trial
 from protosweep.search_spaces.coordinates import Coordinates
 from protosweep.statistics.seed_offsets import seed_free_means
@@ -32,20 +33,23 @@ def _modelled(task: Task, trials: list[Trial]) -> list[Trial]:
     """Of very many, the best."""
     if len(trials) <= MAX_MODELLED:
         return trials
-    ranked = [trials[place] for place in np.argsort(-seed_free_means(_by_seed(task, trials, 0)), kind="stable")]
+    by_stage = sorted(trials, key=lambda trial: (len(trial.at_stages), trial.at_stages[-1:]), reverse=True)
+    ranked = [by_stage[place] for place in np.argsort(-seed_free_means(_by_seed(task, by_stage, 0)), kind="stable")]
     return sorted(ranked, key=lambda trial: not task.may_choose(trial))[:BEST_OF_MANY]
 
 
 @functools.lru_cache(64)
-def _fitted_logs(positions: tuple[Any, ...], are_ordered: tuple[bool, ...], by_seed: tuple[Any, ...]) -> np.ndarray:
-    return SeedModel(np.array(positions), are_ordered, list(map(dict, by_seed))).logs
+def _fitted_logs(
+    positions: tuple[Any, ...], are_ordered: tuple[bool, ...], by_seed: tuple[Any, ...], early: tuple[Any, ...]
+) -> np.ndarray:
+    return SeedModel(np.array(positions), are_ordered, list(map(dict, by_seed)), early=dict(early)).logs
 
 
 class Estimates:
     """Of the `known` trials, which have a result. A model is made when it is first needed."""
 
-    def __init__(self, task: Task, coordinates: Coordinates, known: list[Trial]) -> None:
-        self.task, self.coordinates, self.known = task, coordinates, known
+    def __init__(self, task: Task, coordinates: Coordinates, known: list[Trial], stages: int = 0) -> None:
+        self.task, self.coordinates, self.known, self.stages = task, coordinates, known, stages
         self.trials = _modelled(task, known)
         self.places = {trial: place for place, trial in enumerate(self.trials)}
 
@@ -56,10 +60,28 @@ class Estimates:
         """
         count, are_ordered = len(self.known), tuple(self.coordinates.are_ordered())
         fitted = _modelled(self.task, self.known[: count - count % (1 + count // 20)])
-        runs = tuple(tuple(own.items()) for own in _by_seed(self.task, fitted, objective))
-        logs = _fitted_logs(tuple(trial.position for trial in fitted), are_ordered, runs)
-        positions = np.array([trial.position for trial in self.trials])
-        return SeedModel(positions, are_ordered, _by_seed(self.task, self.trials, objective), logs)
+        by_seed, early = self._observed(fitted, objective)
+        runs = tuple(tuple(own.items()) for own in by_seed)
+        logs = _fitted_logs(tuple(trial.position for trial in fitted), are_ordered, runs, tuple(early.items()))
+        by_seed, early = self._observed(self.trials, objective)
+        return SeedModel(np.array([trial.position for trial in self.trials]), are_ordered, by_seed, logs, early)
+
+    def _observed(self, trials: list[Trial], objective: int) -> tuple[list[dict[int, float]], dict[Look, float]]:
+        """The scores at the end, and the first runs' values at the stages. A stopped run gets no bad score."""
+        by_seed = _by_seed(self.task, trials, objective)
+        if objective or not self.stages:
+            return by_seed, {}
+        seed, early = self.task.options.seeds[0] if self.task.options.buys_seeds else 0, dict[Look, float]()
+        for place, trial in enumerate(trials):
+            early |= {(place, seed, self.stages - stage): value for stage, value in enumerate(trial.at_stages)}
+            if (
+                trial.at_stages
+                and not trial.scores
+                and not trial.has_diverged
+                and "failed" not in trial.unscored.values()
+            ):
+                by_seed[place] = {}
+        return by_seed, early
 
     @functools.cached_property
     def model(self) -> SeedModel:
@@ -90,6 +112,25 @@ class Estimates:
         """That its missing seeds would put it ahead. It is a half for the leader itself."""
         runs = max(len(self.task.missing_seeds(trial)), 1)
         return self.beliefs.chance_to_overtake(self.places[trial], self.places[leader], runs)
+
+    def chance_to_win(self, stopped: Trial) -> float:
+        """That it would end ahead of the leader."""
+        if not self.ranking:
+            return 1.0
+        return self.beliefs.chance_to_overtake(self.places[stopped], self.places[self.ranking[0]], 1)
+
+    def most_promising_stopped(self, against: Trial | None = None) -> Trial | None:
+        """The one with the highest expected improvement, unless that of the new one `against` is higher."""
+        stopped = [trial for trial in self.trials if trial.may_go_on]
+        if not stopped or not self.ranking:
+            return None
+        beliefs = self.model.beliefs([self.coordinates.position(against.values)] if against else [])
+        places = [self.places[trial] for trial in stopped] + ([len(self.trials)] if against else [])
+        sds = np.sqrt(np.maximum(np.diag(beliefs.covariance)[places], 1e-12))
+        sds[len(stopped) :] *= DARING  # as when it was proposed
+        leader = beliefs.means[[self.places[self.ranking[0]]]]
+        gains = expected_improvement([(beliefs.means[places], sds)], open_boxes(leader[None], leader))
+        return [*stopped, None][int(np.argmax(gains))]
 
     def worth_more_than(self, new: Trial, pending: list[Trial]) -> Trial | None:
         """The configuration whose next seed is worth the most, if that is more than the first run of the `new` one."""

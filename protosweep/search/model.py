@@ -4,6 +4,9 @@ A run's score is a sum of five parts. Two are the configuration's quality: a smo
 is peculiar to the configuration. Three are luck: what the seed adds to every configuration, a smooth function that is
 the seed's own, as when it splits the data, and noise. All are Gaussian, and their variances are fitted to the runs.
 Higher scores are better here.
+
+With early stopping it also sees each first run's value at each stage. A stage has a level of its own, and the further
+it lies from the end, the less the smooth parts and the peculiar ones share with those of the end.
 """
 
 import functools
@@ -17,6 +20,7 @@ from protosweep.statistics.seed_offsets import without_seed_offsets
 
 # The median and the sd of each logarithm's normal prior. Scores have a variance of 1, and an axis a length of 1.
 SMOOTH, PECULIAR, LUCK, STEEPNESS = (1.0, 1.0), (0.05, 1.5), (0.05, 2.0), (1.0, 1.5)
+FADING = (0.03, 1.0)  # the rate from one stage to the next, for the smooth parts and for the peculiar ones
 PARTS = [SMOOTH, PECULIAR, LUCK, LUCK, LUCK]
 SHARED = 1.0  # the variance of what all scores share
 NO_SEED = -1  # a quality is the score of a run that has no luck
@@ -33,6 +37,8 @@ def normal_scores(values: np.ndarray) -> np.ndarray:
 
 # A configuration's place, and a seed.
 Run = tuple[int, int]
+# The same, and how many stages before the end the run was looked at.
+Look = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
@@ -74,7 +80,8 @@ class Beliefs:
 class SeedModel:
     """A model of `by_seed`, the scores of the configurations at `positions` [configuration, axis].
 
-    `logs` are the logarithms of its variances, and of each axis's steepness. Unless they are given, they are fitted.
+    `early` are the values at stages. `logs` are the logarithms of its variances, of each axis's steepness, and of the
+    two rates of fading. Unless they are given, they are fitted.
     """
 
     def __init__(
@@ -83,12 +90,15 @@ class SeedModel:
         are_ordered: Sequence[bool],
         by_seed: Sequence[Mapping[int, float]],
         logs: np.ndarray | None = None,
+        early: Mapping[Look, float] = {},
     ) -> None:
         self.positions, self.are_ordered = positions, np.array(are_ordered, dtype=bool)
-        self.runs = [(place, seed) for place, own in enumerate(by_seed) for seed in own]
-        self.raw_scores = np.concatenate(without_seed_offsets(by_seed))
+        self.runs: list[Run | Look] = [(place, seed) for place, own in enumerate(by_seed) for seed in own]
+        self.runs += early
+        self.raw_scores = np.concatenate([*without_seed_offsets(by_seed), list(early.values())])
+        self.has_stages, self._axes = bool(early), slice(len(PARTS), len(PARTS) + len(are_ordered))
         self.scores = normal_scores(self.raw_scores)
-        medians, self.prior_sds = np.transpose([*PARTS, *[STEEPNESS] * len(are_ordered)])
+        medians, self.prior_sds = np.transpose([*PARTS, *[STEEPNESS] * len(are_ordered), *[FADING] * 2 * bool(early)])
         self.prior_means = np.log(medians)
         options = {"jac": True, "bounds": [LOG_BOUNDS] * len(medians), "options": {"ftol": 1e-4}}
         self.logs = scipy.optimize.minimize(self._surprise, self.prior_means, **options).x if logs is None else logs
@@ -115,12 +125,14 @@ class SeedModel:
         positions, first_seed = np.vstack([self.positions, *pending]), self.runs[0][1]
         runs = [*self.runs, *((place, first_seed) for place in range(len(self.positions), len(positions)))]
         whitening = _inverse_root(self._prior(positions, runs, runs)) if pending else self._whitening
-        smooth = np.exp(self.logs[0])
+        smooth, with_the_end = np.exp(self.logs[0]), Pairs(runs, [(0, NO_SEED)])
+        shares, shared = smooth * with_the_end.fading(self.logs)[0], self._shared(with_the_end)
+        prior = smooth + self._shared(Pairs([(0, NO_SEED)], [(0, NO_SEED)])).item()
 
         def predict(new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             alike = _matern(self._squared_distances(positions, new))[0]
-            known = whitening @ (smooth * alike[[place for place, _ in runs]] + SHARED)
-            variances = smooth + SHARED - np.square(known).sum(0)
+            known = whitening @ (shares * alike[[run[0] for run in runs]] + shared)
+            variances = prior - np.square(known).sum(0)
             return self._whitening @ self.scores @ known[: len(self.runs)], np.sqrt(np.maximum(variances, 1e-12))
 
         return predict
@@ -132,18 +144,21 @@ class SeedModel:
 
     def _squared_distances(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
         """Two choices that have no order are 1 apart."""
-        steepness = np.exp(self.logs[len(PARTS) :])
+        steepness = np.exp(self.logs[self._axes])
         scales = np.sqrt(steepness) * self.are_ordered
         squared = scipy.spatial.distance.cdist(one * scales, other * scales, "sqeuclidean")
         for axis in np.flatnonzero(~self.are_ordered):
             squared += steepness[axis] * (one[:, axis, None] != other[:, axis])
         return squared
 
-    def _prior(self, positions: np.ndarray, rows: Sequence[Run], columns: Sequence[Run]) -> np.ndarray:
+    def _prior(self, positions: np.ndarray, rows: Sequence[Run | Look], columns: Sequence[Run | Look]) -> np.ndarray:
         """The covariance between these runs."""
         pairs = Pairs(rows, columns)
         alike = _matern(self._squared_distances(positions, positions))[0][pairs.places]
-        return sum(pairs.parts(self.logs, alike), np.array(SHARED))
+        return sum(pairs.parts(self.logs, alike), self._shared(pairs))
+
+    def _shared(self, pairs: "Pairs") -> np.ndarray:
+        return SHARED + SHARED * (pairs.stages_apart == 0) if self.has_stages else np.array(SHARED)
 
     @functools.cached_property
     def _pairs(self) -> "Pairs":
@@ -152,46 +167,60 @@ class SeedModel:
     @functools.cached_property
     def _squared_gaps(self) -> np.ndarray:
         """[run, run, axis]"""
-        own = self.positions[[place for place, _ in self.runs]]
+        own = self.positions[[run[0] for run in self.runs]]
         gaps = own[:, None] - own
         return np.where(self.are_ordered, np.square(gaps), gaps != 0)
 
     def _surprise(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
         """Minus the log posterior of these variances, and its gradient."""
-        smooth, _, _, seeds_own, _, *steepness = np.exp(logs)
+        (smooth, _, _, seeds_own, _), steepness = np.exp(logs[: len(PARTS)]), np.exp(logs[self._axes])
         alike, slope = _matern(self._squared_gaps @ steepness)
         parts = self._pairs.parts(logs, alike)
-        whitening = _inverse_root(sum(parts, np.array(SHARED)))
+        whitening = _inverse_root(sum(parts, self._shared(self._pairs)))
         inverse = whitening.T @ whitening
         weighted, from_prior = inverse @ self.scores, (logs - self.prior_means) / self.prior_sds
         value = (self.scores @ weighted + from_prior @ from_prior) / 2 - np.log(np.diag(whitening)).sum()
 
         by_entry = (inverse - np.outer(weighted, weighted)) / 2
-        by_distance = by_entry * slope * (smooth + seeds_own * self._pairs.same_seed)
+        by_distance = by_entry * slope * (smooth + seeds_own * self._pairs.same_seed) * self._pairs.fading(logs)[0]
         by_steepness = np.tensordot(by_distance, self._squared_gaps) * steepness
-        gradient = np.array([*(np.vdot(by_entry, part) for part in parts), *by_steepness])
+        faded = [parts[0] + parts[3], parts[1] + parts[4]] if self.has_stages else []
+        by_fading = [-np.vdot(by_entry, self._pairs.stages_apart * part) for part in faded] * np.exp(
+            logs[self._axes.stop :]
+        )
+        gradient = np.array([*(np.vdot(by_entry, part) for part in parts), *by_steepness, *by_fading])
         return value, gradient + from_prior / self.prior_sds
 
 
 class Pairs:
     """What each of some runs shares with each of others."""
 
-    def __init__(self, rows: Sequence[Run], columns: Sequence[Run]) -> None:
-        (owners, seeds), (other_owners, other_seeds) = np.transpose(rows), np.transpose(columns)
+    def __init__(self, rows: Sequence[Run | Look], columns: Sequence[Run | Look]) -> None:
+        owners, seeds, stages = np.transpose([(*run, 0)[:3] for run in rows])
+        other_owners, other_seeds, other_stages = np.transpose([(*run, 0)[:3] for run in columns])
+        self.stages_apart = abs(stages[:, None] - other_stages)
         self.places = np.ix_(owners, other_owners)
         self.same_configuration = (owners[:, None] == other_owners).astype(float)
         self.same_seed = ((seeds[:, None] == other_seeds) & (other_seeds != NO_SEED)).astype(float)
         self.same_run = self.same_configuration * self.same_seed
 
+    def fading(self, logs: np.ndarray) -> list[np.ndarray]:
+        """The share of their smooth parts that is left between their stages, and of their peculiar parts."""
+        if not self.stages_apart.any():
+            return [np.array(1.0)] * 2
+        return [np.exp(-rate * np.arange(self.stages_apart.max() + 1))[self.stages_apart] for rate in np.exp(logs[-2:])]
+
     def parts(self, logs: np.ndarray, alike: np.ndarray) -> list[np.ndarray]:
         """The covariance that each of the five parts gives them, where their settings are so `alike`."""
         smooth, peculiar, offset, seeds_own, noise = np.exp(logs[: len(PARTS)])
+        of_smooth, of_peculiar = self.fading(logs)
+        alike = alike * of_smooth
         return [
             smooth * alike,
-            peculiar * self.same_configuration,
+            peculiar * of_peculiar * self.same_configuration,
             offset * self.same_seed,
             seeds_own * alike * self.same_seed,
-            noise * self.same_run,
+            noise * of_peculiar * self.same_run,
         ]
 
 

@@ -14,6 +14,7 @@ from protosweep.search_spaces.space import Choices, condition, grid
 from protosweep.system.files import derive_seed, digest
 
 FIRST_AT_RANDOM = 6
+FIRST_AT_RANDOM_WITH_STAGES = 24  # most of them are stopped, and so are cheap
 FEWEST_RESULTS = 2  # a Gaussian process learns nothing from fewer
 TRIES = {"model": 5, "tpe": 5, "random": 200}  # to find a new configuration, before the next of these is asked
 
@@ -53,13 +54,13 @@ class Proposals:
         self._numbers.add(trial.number)
         self.starts = [start for start in self.starts if trial.values | start != trial.values]
 
-    def next(self, results: int, pending: list[Trial], estimates: Callable[[], Estimates]) -> Trial:
+    def next(self, results: int, pending: list[Trial], estimates: Callable[[], Estimates], has_stages: bool) -> Trial:
         """After so many `results`. Until it is taken, asking again with the same results gives it again."""
         # A configuration whose file was lost leaves a gap, and a grid then proposes it again under its old number.
         while self._next_number in self._numbers:
             self._next_number += 1
         fixed, seed = next(iter(self.starts), {}), derive_seed(self.task.options.sampler_seed, self._next_number)
-        for proposer in self._proposers(results, len(pending), bool(fixed)):
+        for proposer in self._proposers(results, len(pending), bool(fixed), has_stages):
             if proposer == "model":
                 under_way = [trial.position for trial in pending]
                 draws = promising(estimates().models(), self.coordinates, under_way, np.random.default_rng(seed))
@@ -70,14 +71,15 @@ class Proposals:
                 return Trial(values, self._next_number, proposer="start" if fixed else proposer)
         return Trial(self._next_on_the_grid(fixed), self._next_number, proposer="start" if fixed else "grid")
 
-    def _proposers(self, results: int, pending: int, is_a_start: bool) -> list[str]:
+    def _proposers(self, results: int, pending: int, is_a_start: bool, has_stages: bool) -> list[str]:
         kind = self.task.options.sampler
         if kind == "grid":
             return []
         if kind == "tpe" and results >= min(max(self.task.trials // 3, 3), 10):
             return ["tpe", "random"]
         # Those under way count as drawn, or many workers would spend most of a small budget at random.
-        if kind == "auto" and results >= FEWEST_RESULTS and results + pending >= FIRST_AT_RANDOM:
+        at_random = FIRST_AT_RANDOM_WITH_STAGES if has_stages else FIRST_AT_RANDOM
+        if kind == "auto" and results >= FEWEST_RESULTS and results + pending >= at_random:
             return ["tpe" if is_a_start or results + pending > MAX_MODELLED else "model", "random"]
         return ["random"]
 

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from protosweep.search.estimates import Estimates
 from protosweep.search.proposals import NewSampler, Proposals
-from protosweep.search.pruning import RECENT, epoch_floor
 from protosweep.search.trials import Past, Task, Trial
 from protosweep.search_spaces.coordinates import Coordinates
 from protosweep.search_spaces.space import size
+from protosweep.statistics.stages import Curve, Stages
 from protosweep.statistics.stats import least_clear_gap
 
 CHANCE_TO_WIN = 0.1
+STOPPED_COST_FOR_EACH_WHOLE = 2  # in runs
 FEWEST_TO_WEIGH = 6  # configurations with a result, before a seed is weighed against a new one
 
 
@@ -22,6 +23,8 @@ class Search:
     While there is room for a new configuration, each run goes to whichever is worth more: that, or another seed.
     Then the search closes. The leader runs its missing seeds, and so does any rival that might still overtake it.
     Where seeds are not bought, each configuration is owed all of them, and the best mean is chosen.
+    With early stopping, a first run may be stopped at one of the `stages`. It is taken up again, to its end, if that
+    promises more than a new configuration.
     Once it is `finished`, `best` is its choice, which has run every seed.
     """
 
@@ -31,12 +34,16 @@ class Search:
         self.sampler = new_sampler(self.coordinates, 1 + len(task.options.other_metrics))
         self.proposals = Proposals(task, self.coordinates, self.sampler, past.used_numbers)
         self.trials: dict[int, Trial] = {}  # by number
-        self.spent, self._running = sum(len(trial.started) for trial in past.trials), 0
+        self.spent, self._running = sum(trial.cost for trial in past.trials), 0
         self._owed = deque(past.owed)
         self._pending: dict[int, Trial] = {}  # those of which the sampler has not heard yet
         self._changed: dict[int, Trial] = {}
         self._estimates: Estimates | None = None
+        self.stages: Stages | None = None
+        self._longest: Curve = ()
+        self._keeps_best = True  # as far as the whole runs show
         for trial in past.trials:
+            self._follow_curves(trial)
             self._admit(trial)
             self._take_in(trial)
         self._owed = deque(dict.fromkeys(self._owed))
@@ -63,11 +70,12 @@ class Search:
         return trial, seed
 
     def tell(
-        self, trial: Trial, seed: int, result: Sequence[float] | None, curve: Sequence[float] = (), pruned: bool = False
+        self, trial: Trial, seed: int, result: Sequence[float] | None, curve: Curve = (), stopped_share: float = 0.0
     ) -> None:
-        """`result` has each objective's signed value. It is None for a run that failed or was pruned."""
-        if pruned:
-            trial.unscored[seed] = "pruned"
+        """`result` has each objective's signed value. It is None for a run that failed or was stopped."""
+        if stopped_share:
+            trial.unscored[seed], trial.curves[seed], trial.stopped_share = "pruned", curve, stopped_share
+            self.spent -= 1 - stopped_share
             self._owed = deque(owed for owed in self._owed if owed[0] is not trial)
         elif result is None or not all(map(math.isfinite, result)):
             trial.unscored[seed] = "failed"
@@ -76,6 +84,9 @@ class Search:
             trial.scores[seed], trial.others[seed], trial.curves[seed] = result[0], result[1:], curve
             self.best = None
         self._running, self._estimates = self._running - 1, None
+        self._follow_curves(trial)
+        if self.options.stopping:  # its other seeds have waited for the first
+            self._owed.extend((trial, one) for one in self._seeds_owed_to(trial) if (trial, one) not in self._owed)
         self._take_in(trial)
 
     def runs_left(self) -> int:
@@ -83,13 +94,27 @@ class Search:
         seeds, new = len(self.options.seeds), self._left_to_propose()
         if self.finished or not self.options.buys_seeds:
             return 0 if self.finished else len(self._owed) + new * seeds
-        return int(min((len(self.trials) + new) * seeds - self.spent, max(self._budget_left, len(self._owed))))
+        unstarted = (len(self.trials) + new) * seeds - sum(len(trial.started) for trial in self.trials.values())
+        cheapest = self.options.stopping.first if self.options.stopping else 1
+        return int(min(unstarted, max(self._budget_left / cheapest, len(self._owed))))
 
-    def floor(self) -> dict[int, float]:
-        if not self.options.prune:
-            return {}
-        peers = [trial for trial in self.trials.values() if trial.curves][-RECENT:]
-        return epoch_floor([curve for trial in peers for _, curve in sorted(trial.curves.items())])
+    def may_stop(self, trial: Trial, seed: int) -> bool:
+        """Only a configuration's first run may be stopped, and only once."""
+        is_first = seed == self.options.seeds[0] and not trial.scores and not trial.stopped_share
+        return is_first and self.options.stopping is not None and min(self.task.trials, self.capacity) > 1
+
+    def _follow_curves(self, trial: Trial) -> None:
+        """The stages lie along the longest whole run."""
+        stopping, seed = self.options.stopping, self.options.seeds[0]
+        if not stopping or not trial.curves.get(seed):
+            return
+        curve, before = trial.curves[seed], self.stages
+        if seed in trial.scores:
+            self._keeps_best &= trial.scores[seed] >= max(value for _, value in curve)
+            self._longest = max(self._longest, curve, key=lambda one: one[-1][0] if one else -math.inf)
+            self.stages = Stages.along(self._longest, stopping.first, stopping.keep, self._keeps_best)
+        for one in [trial, *(self.trials.values() if self.stages != before else ())]:
+            one.at_stages = self.stages.values_of(one.curves.get(seed, ()), seed in one.scores) if self.stages else ()
 
     def take_changed(self) -> list[Trial]:
         """The configurations that were set aside, or taken up again, since the last call."""
@@ -119,6 +144,8 @@ class Search:
     def _seeds_owed_to(self, trial: Trial) -> list[int]:
         if self.options.buys_seeds:
             return [] if trial.started else self.options.seeds[:1]
+        if self.may_stop(trial, self.options.seeds[0]) and not trial.is_out:
+            return [] if trial.started else self.options.seeds[:1]
         return [] if trial.is_pruned else self.task.missing_seeds(trial)
 
     def _admit(self, trial: Trial) -> None:
@@ -147,34 +174,69 @@ class Search:
     def _estimated(self) -> Estimates:
         if self._estimates is None:
             known = [trial for number, trial in sorted(self.trials.items()) if number not in self._pending]
-            self._estimates = Estimates(self.task, self.coordinates, known)
+            self._estimates = Estimates(
+                self.task, self.coordinates, known, len(self.stages.steps) if self.stages else 0
+            )
         return self._estimates
 
     def _plan_more(self, is_late: bool) -> None:
         """Owe the next run, if there is one that does not have to wait for a result."""
         has_room = self._left_to_propose() > 0
         if not self.options.buys_seeds:
-            if has_room:
-                self._admit(self._proposal())
+            if has_room and self._affords_every_seed():
+                self._owe(self._new_or_stopped())
+            elif not self._running:
+                self._owe(self._stopped_rival())
             return
         if is_late and (leader := self._leader()) and self.task.missing_seeds(leader):
             trial: Trial | None = leader
         elif has_room and self._budget_left >= len(self.options.seeds):
             trial = self._seed_or_new()
         else:
-            trial = self._closing_run()
+            trial = self._closing_run() or (None if self._running else self._stopped_rival())
+        self._owe(trial)
+
+    def _affords_every_seed(self) -> bool:
+        """Of one more configuration. Without early stopping, the number of trials has seen to that."""
+        if not self.options.stopping:
+            return True
+        waiting = sum(len(self.task.missing_seeds(trial)) for trial in self.trials.values() if not trial.is_pruned)
+        return self._budget_left - waiting >= len(self.options.seeds)
+
+    def _owe(self, trial: Trial | None) -> None:
         if trial and trial.number in self.trials:
-            self._owed.append((trial, self.task.missing_seeds(trial)[0]))
+            self._owed.append((trial, self.options.seeds[0] if trial.is_pruned else self.task.missing_seeds(trial)[0]))
         elif trial:
             self._admit(trial)
 
+    def _new_or_stopped(self) -> Trial:
+        """Stopped runs alone never show how the stages bear on the end, so they may take only so much of the cost."""
+        trials = self.trials.values()
+        whole = sum(bool(trial.scores or trial.running) for trial in trials)
+        is_due = sum(trial.stopped_share for trial in trials) > STOPPED_COST_FOR_EACH_WHOLE * whole
+        if self.stages and is_due and (stopped := self._estimated().most_promising_stopped()):
+            return stopped
+        new = self._proposal()
+        if not self.stages or new.proposer != "model":
+            return new
+        return self._estimated().most_promising_stopped(against=new) or new
+
+    def _stopped_rival(self) -> Trial | None:
+        """As the search closes, one that was stopped and may yet win."""
+        stopped = [trial for trial in self.trials.values() if trial.may_go_on]
+        if not stopped or (self._budget_left < len(self.options.seeds) and self._estimated().ranking):
+            return None
+        estimates = self._estimated()
+        chances = {trial: estimates.chance_to_win(trial) for trial in stopped if trial in estimates.places}
+        return max(chances, key=chances.__getitem__) if max(chances.values(), default=0) >= CHANCE_TO_WIN else None
+
     def _proposal(self) -> Trial:
         pending = list(self._pending.values())
-        return self.proposals.next(len(self.trials) - len(pending), pending, self._estimated)
+        return self.proposals.next(len(self.trials) - len(pending), pending, self._estimated, bool(self.stages))
 
     def _seed_or_new(self) -> Trial:
-        new = self._proposal()
-        if not self._weighs_seeds() or not (estimates := self._estimated()).ranking:
+        new = self._new_or_stopped()
+        if new.is_pruned or not self._weighs_seeds() or not (estimates := self._estimated()).ranking:
             return new
         # For those who watch: a beaten configuration is taken up again if the model changes its mind.
         leader = estimates.ranking[0]

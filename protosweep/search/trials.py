@@ -7,6 +7,7 @@ from typing import Any
 
 from protosweep import spec
 from protosweep.search_spaces.space import Space
+from protosweep.statistics.stages import Curve
 from protosweep.store.records import State
 
 Values = dict[str, Any]
@@ -17,18 +18,21 @@ class Trial:
     """One configuration. By seed, it has its `scores` and `curves`, and the `others` of each further objective.
 
     `unscored` has the state of each seed that has started and has no score. It is `set_aside` while no further run
-    of it is planned.
+    of it is planned. If its first run was stopped early, that cost the `stopped_share` of a run.
     """
 
     values: Values
     number: int = 0
     scores: dict[int, float] = field(default_factory=dict)
     others: dict[int, Sequence[float]] = field(default_factory=dict)
-    curves: dict[int, Sequence[float]] = field(default_factory=dict)
+    curves: dict[int, Curve] = field(default_factory=dict)
     unscored: dict[int, State] = field(default_factory=dict)
     set_aside: bool = False
     proposer: str = ""
     position: tuple[float, ...] = ()  # on the model's axes
+    stopped_share: float = 0.0
+    has_diverged: bool = False
+    at_stages: Sequence[float] = ()  # its first run's values
 
     @property
     def means(self) -> list[float]:
@@ -46,6 +50,16 @@ class Trial:
     @property
     def is_pruned(self) -> bool:
         return "pruned" in self.unscored.values()
+
+    @property
+    def may_go_on(self) -> bool:
+        """Whether it was stopped, and can have a second chance."""
+        return self.is_pruned and not self.has_diverged and bool(self.at_stages)
+
+    @property
+    def cost(self) -> float:
+        """In runs. A second chance counts as a whole run, as most scripts cannot resume."""
+        return len(self.started) + self.stopped_share - self.is_pruned
 
     @property
     def is_out(self) -> bool:

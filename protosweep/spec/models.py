@@ -119,6 +119,8 @@ class Spec(OwnCode):
         search, seeds = self.search, len(self.search.seeds)
         if search.runs:
             affordable = search.runs - seeds + 1 if search.buys_seeds else search.runs // seeds
+            if search.stopping:
+                affordable = min(math.ceil(search.runs / search.stopping.first), MAX_CONFIGURATIONS)
             return min(affordable, search.trials or affordable)
         whole = search.sampler == "grid" or not self.space
         return search.trials or (int(size(self.space)) if whole else DEFAULT_TRIALS)

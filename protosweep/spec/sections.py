@@ -47,6 +47,11 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
+class Prune(Section):
+    first: float = Field(1 / 9, gt=0, lt=1, description="The share of a run after which it is first looked at.")
+    keep: float = Field(1 / 3, gt=0, lt=1, description="The share of the runs that go on at each look.")
+
+
 class Search(Section):
     sampler: Literal["auto", "tpe", "random", "grid"] = Field(
         "auto", description="How configurations are proposed. `auto` is a Gaussian process, and TPE for very many."
@@ -72,7 +77,7 @@ class Search(Section):
         None, description="Which way the metric is better. By default its name, `minimize` and `maximize` decide."
     )
     race: bool = Field(True, description="Run a further seed only where it is worth a run. If false, run every seed.")
-    prune: bool = Field(False, description="Stop a run that trails the others at the same epoch.")
+    prune: bool | Prune = Field(False, description="Stop runs that trail early: `true`, or `{first: 0.33, keep: 0.5}`.")
     repeats: int = Field(
         1, ge=1, le=100, description="Run each search this often, for a claim about methods. 5 is a good number."
     )
@@ -87,6 +92,10 @@ class Search(Section):
         """The first is the search as it is written. Each later one has a sampler seed and seeds of its own."""
         seeds = [(seed + (repeat - 1) * SEEDS_APART) % 2**31 for seed in self.seeds]
         return self.model_copy(update={"seeds": seeds, "sampler_seed": self.sampler_seed + repeat - 1})
+
+    @property
+    def stopping(self) -> Prune | None:
+        return Prune() if self.prune is True else self.prune or None
 
     @property
     def buys_seeds(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, Literal
 
 from protosweep.spec.metric_names import is_sealed
@@ -11,6 +12,7 @@ from protosweep.system.files import read_json, typed
 
 # A run is `running` until it is moved to one of the others. Each attempt at it starts there again.
 State = Literal["running", "done", "failed", "pruned", "interrupted"]
+STEP_KEYS = ("_step", "step", "global_step", "iter", "iteration", "epoch")
 
 
 @dataclass
@@ -72,6 +74,8 @@ class Record:
     attempts: int = 1
     starts: list[Start] = field(default_factory=list)  # of each attempt of a user's own code
     found: dict[str, Found] = field(default_factory=dict)  # by metric. Its lines may hold test figures
+    stopped_share: float = 0.0  # of a whole run, if it was pruned
+    has_diverged: bool = False  # it was pruned because its searched metric became NaN
 
     @property
     def started_over(self) -> bool:
@@ -94,6 +98,15 @@ class Record:
         """`asdict` would copy a long history."""
         found = {metric: vars(one) for metric, one in self.found.items()}
         return vars(self) | {"starts": list(map(vars, self.starts)), "found": found}
+
+    def curve_of(self, metric: str, sign: int = 1) -> list[tuple[float, float]]:
+        """At the run's own steps, or else at its epochs from 1."""
+        rows = [(row, own) for row, own in zip(self.history, self.steps or repeat({}), strict=False) if metric in row]
+        steps = [own.get(metric, next((row[key] for key in STEP_KEYS if key in row), None)) for row, own in rows]
+        return [
+            (count if step is None else step, sign * row[metric])
+            for count, (step, (row, _)) in enumerate(zip(steps, rows, strict=True), 1)
+        ]
 
     def curves(self) -> list[dict[str, float]]:
         return [self._unsealed(row) for row in self.history]

@@ -37,6 +37,7 @@ class RunFolder:
     wandb_calls = _File("wandb.jsonl")  # what the script gave to W&B
     wandb_config = _File("wandb-config.yaml")
     settings_seen = _File("settings.jsonl")  # the options that the script declared. Only a run for `init` notes them
+    stage_values = _File(".stages.json")  # its values at the stages of a search that may stop it
     best = _File("best.safetensors")
     latest = _File("latest.safetensors")
     epochs = _File("epochs.jsonl")  # the history that belongs to `latest`

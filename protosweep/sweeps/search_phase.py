@@ -4,7 +4,7 @@ import functools
 import time
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -13,10 +13,11 @@ from threadpoolctl import ThreadpoolController
 from protosweep.analysis.leaks import Twins
 from protosweep.analysis.numbers import settings_text
 from protosweep.errors import InputError, listing, unknown
-from protosweep.runs.job import Floor
+from protosweep.runs.stopping import Board, Stoppable
 from protosweep.search.proposals import NewSampler
 from protosweep.search.search import Search
 from protosweep.search.trials import Past, Trial
+from protosweep.statistics.stages import Curve
 from protosweep.store import Record
 from protosweep.store.manifest import Manifest, of_repeat
 from protosweep.store.sweep_record import Configuration, ConfigurationState, Run, SweepRecord
@@ -25,7 +26,7 @@ from protosweep.sweeps.phases import Assignment, Phase, enrol
 from protosweep.sweeps.plan import Plan, Tuned
 from protosweep.sweeps.search_task import task_of
 from protosweep.sweeps.tested_phase import tested_phase
-from protosweep.system.files import digest
+from protosweep.system.files import digest, write_json
 from protosweep.system.progress import say
 
 RECENT_RUNS = 5
@@ -119,6 +120,7 @@ class OneSearch:
         self.objectives = [self.objective, *plan.other_objectives]
         self.task = task_of(plan, tuned)
         self._key_start = f"search-{tuned.tag}-" if tuned.tag else "search-"
+        self._board = sweep.folder / f"{self._key_start}stages.json"
         self.assignments: dict[int, dict[int, Assignment]] = {}  # by the trial's number, then by seed
         self.seconds: deque[float] = deque(maxlen=RECENT_RUNS)
         self.twins = Twins(self.objective.metric)
@@ -203,9 +205,20 @@ class OneSearch:
         if asked is None:
             return None
         trial, seed = asked
-        assignment, levels = self.assignments[trial.number][seed], self.search.floor()
-        floor = Floor(self.objective.metric, self.objective.sign, levels) if levels else None
-        return replace(assignment, job=replace(assignment.job, floor=floor))
+        assignment = self.assignments[trial.number][seed]
+        if not self.search.may_stop(trial, seed):
+            return assignment
+        self._publish_the_board()
+        stoppable = Stoppable(self.objective.metric, self.objective.sign, str(self._board))
+        return replace(assignment, job=replace(assignment.job, stoppable=stoppable))
+
+    def _publish_the_board(self) -> None:
+        """For the runs under way, which judge themselves by it."""
+        seed, trials = self.task.options.seeds[0], self.search.trials
+        ids = {number: by_seed[seed].job.id for number, by_seed in self.assignments.items()}
+        values = {ids[number]: list(trial.at_stages) for number, trial in trials.items() if trial.at_stages}
+        running = [ids[number] for number, trial in trials.items() if seed in trial.running]
+        write_json(self._board, asdict(Board(self.search.stages, values, running)))
 
     def tell(self, assignment: Assignment) -> None:
         seed, record = assignment.job.seed, self.sweep.store.record(assignment.job.id)
@@ -216,9 +229,14 @@ class OneSearch:
             self.twins.refuse()
         run = self.sweep.run(assignment.configuration, seed)
         result = self._result(run) if run and run.state == "done" else None
-        pruned = record is not None and record.state == "pruned"
-        self.search.tell(self.search.trials[_number(assignment.configuration)], seed, result, self._curve(run), pruned)
+        trial, share = self.search.trials[_number(assignment.configuration)], 0.0
+        if record and record.state == "pruned":
+            trial.has_diverged, share = record.has_diverged, record.stopped_share or 1.0
+            self.sweep.configurations[self._key(trial)].stopped_share = share
+        self.search.tell(trial, seed, result, self._curve(record), share)
         self._store_decisions()
+        if self.search.stages:
+            self._publish_the_board()
 
     def _refuse_an_unknown_metric(self, record: Record) -> None:
         """Once one run has reported it, a run that lacks it has merely failed."""
@@ -260,9 +278,8 @@ class OneSearch:
     def _result(self, run: Run) -> list[float]:
         return [objective.sign * run.metrics[objective.metric] for objective in self.objectives]
 
-    def _curve(self, run: Run | None) -> list[float]:
-        history = run.record.history if run and run.record else []
-        return [self.objective.sign * row[self.objective.metric] for row in history if self.objective.metric in row]
+    def _curve(self, record: Record | None) -> Curve:
+        return record.curve_of(self.objective.metric, self.objective.sign) if record else []
 
     def _enrol(self, trial: Trial, **facts: Any) -> Configuration:
         values = settings_text(trial.values)
@@ -277,18 +294,23 @@ class OneSearch:
         """Also the seeds that failed or were interrupted."""
         options, state, unfinished = self.task.options, before.state, []
         may_skip = options.prune or options.buys_seeds
-        if is_outdated or not before.is_current or (state == "set aside" and not may_skip):
+        stays_stopped = (
+            options.prune and state == "set aside" and any(one.state == "pruned" for one in self.sweep.runs(before))
+        )
+        if (is_outdated and not stays_stopped) or not before.is_current or (state == "set aside" and not may_skip):
             state = "open"
-        trial = Trial(values, _number(before), set_aside=state == "set aside")
-        configuration = self._enrol(trial, state=state, proposer=before.proposer, chosen_by=before.chosen_by)
+        trial = Trial(values, _number(before), set_aside=state == "set aside", stopped_share=before.stopped_share)
+        facts = {key: getattr(before, key) for key in ("proposer", "chosen_by", "stopped_share")}
+        configuration = self._enrol(trial, state=state, **facts)
         for run in self.sweep.runs(configuration, interrupted=True):
             if run.state == "done":
                 trial.scores[run.seed], *trial.others[run.seed] = self._result(run)
-                trial.curves[run.seed] = self._curve(run)
+                trial.curves[run.seed] = self._curve(run.record)
                 if not self.sweep.phase("confirm", "compare"):  # a choice that was tested stands, with a note
                     self.twins.add(run.record)
-            elif run.state == "pruned" and options.prune:
-                trial.unscored[run.seed] = "pruned"
+            elif run.state == "pruned" and options.prune and run.record:
+                trial.unscored[run.seed], trial.curves[run.seed] = "pruned", self._curve(run.record)
+                trial.stopped_share, trial.has_diverged = before.stopped_share or 1.0, run.record.has_diverged
             elif run.state in ("failed", "interrupted"):
                 unfinished.append(run.seed)
         return trial, unfinished
@@ -304,7 +326,7 @@ def _thread_pools() -> ThreadpoolController:
 
 def _peaks(trial: Trial) -> dict[int, float]:
     """By seed, the best score along each finished run's curve."""
-    return {seed: max([score, *trial.curves[seed]]) for seed, score in trial.scores.items()}
+    return {seed: max([score, *(value for _, value in trial.curves[seed])]) for seed, score in trial.scores.items()}
 
 
 def _number(configuration: Configuration) -> int:

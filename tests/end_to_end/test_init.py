@@ -255,6 +255,12 @@ def test_a_sweep_files_own_keys():
     assert first_line(seed=5) == "['--seed=5', '--lr=1']"
 
 
+def test_hyperband_becomes_its_like():
+    hyperband = {"type": "hyperband", "max_iter": 16, "s": 3, "eta": 2}
+    draft = drafted(sweep_file({"lr": {"values": [1, 2]}}, early_terminate=hyperband))
+    assert draft["search"]["prune"] == {"first": 0.125, "keep": 0.5} and "only twice" in Path("spec.yaml").read_text()
+
+
 def test_arguments_in_a_json_file():
     script = "import json, sys\nprint(json.load(open(sys.argv[1])))\nprint('val_loss: 1')"
     protosweep.init(sweep_file({"lr": {"values": [1, 2]}}, script, command=["python", "fit.py", "${args_json_file}"]))

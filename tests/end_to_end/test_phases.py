@@ -69,12 +69,6 @@ def test_a_configuration_that_cannot_win_gets_no_second_seed(spec, home):
     assert not [row for row in result.table.rows if "x=50" in row.cell.method]
 
 
-def test_a_run_that_trails_is_pruned_after_a_third_of_its_epochs(spec):
-    result = protosweep.sweep(spec, *RACE, "search.prune=true")
-    last = [(run["state"], run["epochs"]) for run in result.runs if run["params"]["x"] == 50]
-    assert last == [("pruned", 4), ("skipped", 0), ("skipped", 0)]
-
-
 @pytest.mark.parametrize("prune", ["false", "true"])
 def test_what_was_pruned_is_not_run_on_resume(spec, prune):
     protosweep.sweep(spec, *RACE, f"search.prune={prune}")

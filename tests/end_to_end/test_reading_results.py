@@ -152,20 +152,6 @@ def test_wandbs_config_has_no_setting_that_the_command_passes_under_another_name
     assert "".join(protosweep.logs(protosweep.run(spec).id)).startswith("weight_decay:\n  value: 2\n\n")
 
 
-def test_a_script_that_trails_in_its_file_is_pruned_while_it_runs():
-    source = """
-    import sys, time
-    for epoch in range(6):
-        with open("log.jsonl", "a") as file:
-            print('{"acc": %f}' % (float(sys.argv[1]) + epoch), file=file)
-        if float(sys.argv[1]) < 0 and epoch == 2:
-            time.sleep(600)
-    """
-    read, search = {"val/acc": {"file": "log.jsonl", "key": "acc"}}, {"sampler": "grid", "prune": True, "race": False}
-    result = protosweep.sweep(script(source, read, "{x} {seed}", space={"x": [5, 6, -9]}, search=search))
-    assert (result.runs[-3]["state"], result.runs[-3]["epochs"]) == ("pruned", 3)
-
-
 @pytest.mark.parametrize(("keep", "chosen"), [("best", 1.0), ("last", 0.1)])
 def test_a_choice_that_depends_on_the_checkpoint_stops_and_asks(keep, chosen, store):
     source = """

@@ -255,7 +255,7 @@ def test_a_pruned_script_that_is_continued_keeps_its_best():
     for epoch in range(first, 6):
         open("at", "w").write(str(epoch + 1))
         print(f"val={x + (epoch == 0) + epoch / 100}")
-        time.sleep(600 if x < 0 and epoch == 2 else 0)
+        time.sleep(600 if x < 0 and epoch == 0 else 0)
     """
     support.write("train.py", source)
     spec = {"name": "s", "command": "python train.py {x} {seed}", "space": {"x": [5, 6, -9]}}

@@ -211,19 +211,6 @@ def test_the_test_figure_is_sealed_from_the_search(home):
     assert "77.125" not in repr([result.runs, protosweep.show(result.runs[0]["id"])])
 
 
-def test_a_trailing_script_is_pruned_while_it_runs():
-    source = """
-    import sys, time
-    for epoch in range(6):
-        print(f"val_acc={float(sys.argv[1]) + epoch}")
-        if float(sys.argv[1]) < 0 and epoch == 2:
-            time.sleep(600)
-    """
-    spec = script(source, "{x}", space={"x": [5, 6, -9]}, search={"sampler": "grid", "prune": True, "race": False})
-    last = [(run["state"], run["epochs"]) for run in protosweep.sweep(spec).runs[-3:]]
-    assert last == [("pruned", 3), ("skipped", 0), ("skipped", 0)]
-
-
 WRITES = """
 import os, pathlib, sys
 os.makedirs("out", exist_ok=True)

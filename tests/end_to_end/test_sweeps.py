@@ -99,11 +99,11 @@ def test_a_mistyped_metric_stops_the_sweep_and_does_not_block_the_name(spec, unm
     assert protosweep.sweep(spec).finished
 
 
-def test_a_workers_run_is_pruned_by_the_floor_that_it_is_given(spec, unmirrored):
+def test_a_workers_run_is_pruned_by_what_the_driver_and_the_other_workers_know(spec, unmirrored):
     result = protosweep.sweep(
         spec, "space.x=[0, 1, 2, 3, 4, 1.5, 2.5, 3.5, 50]", "search.race=true", "search.prune=true", "epochs=9"
     )
-    assert min(run["epochs"] for run in result.runs if run["epochs"]) == 4
+    assert min(run["epochs"] for run in result.runs if run["epochs"]) == 1 and result.finished
 
 
 def test_a_gpu_that_cannot_come_is_refused(spec, unmirrored):

@@ -8,7 +8,7 @@ import scipy
 from optuna.trial import TrialState
 
 from protosweep.analysis.edges import edges
-from protosweep.search import improvement, pruning
+from protosweep.search import improvement
 from protosweep.search.model import Beliefs, SeedModel
 from protosweep.search.trials import Past, Trial
 from protosweep.search_spaces.coordinates import Coordinates, share_of
@@ -329,11 +329,6 @@ def test_on_a_table_of_real_runs_20_runs_end_in_the_best_hundredth():
     table = search_tables.Table(support.outside_file("data/search-tables/hpolib-protein_structure.npz"), 0)
     hundredth = (table.top - np.quantile(table.quality.mean(-1), 0.99)) / (table.top - table.middle)
     assert search_tables.default_search(table, [20])[20] < hundredth
-
-
-def test_epochs_are_compared_with_the_same_epoch():
-    levels = pruning.epoch_floor([[epoch + run for epoch in range(6)] for run in range(5)])
-    assert levels == {2: 3, 3: 4, 4: 5}
 
 
 def test_equal_arms_are_rarely_told_apart_though_the_best_search_run_looks_better():

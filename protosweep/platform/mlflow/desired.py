@@ -25,7 +25,7 @@ STATUS = {"done": "FINISHED", "running": "RUNNING", "failed": "FAILED"}  # any o
 REASONS = {
     "interrupted": "It was stopped before its end. The sweep's own command goes on with it.",
     "stopped": "The sweep ended before all its seeds had run. The sweep's own command goes on with it.",
-    "pruned": "A run was stopped early, because it trailed the others at the same epoch.",
+    "pruned": "A run was stopped early, because it trailed the others at the same step, or diverged.",
     "raced": "The configuration got no further seed, because its first ones left it little chance to win.",
     "superseded": "It was the search's choice until the search went on and found a better one.",
     "outside the space": "It was tried before the space was narrowed.",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from protosweep.errors import Interrupted, RunError
-from protosweep.runs.attempt import Attempt, PrunedError, conclude
+from protosweep.runs.attempt import Attempt, conclude
 from protosweep.runs.process_group import Process, how_it_ended
 from protosweep.runs.python.fork_server import libraries_of, start_main
 from protosweep.runs.python.imports import last_resorts, module_of
@@ -16,6 +16,7 @@ from protosweep.runs.sandbox.project import PROTOSWEEP
 from protosweep.runs.sandbox.seal import Seal
 from protosweep.runs.sandbox.snapshot import Snapshot
 from protosweep.runs.sealed_run import SealedRun
+from protosweep.runs.stopping import PrunedError
 from protosweep.store import Record
 from protosweep.store.records import read_record
 from protosweep.system.environment import source_hash
@@ -92,7 +93,7 @@ class PythonRun(SealedRun):
                 self.record.history = stored.history
             raise self.failure(f"its process {how_it_ended(status)}")
         own = typed(Record, ending["record"])
-        taken = ["marks", "environment", "peak_gpu_bytes"]
+        taken = ["marks", "environment", "peak_gpu_bytes", "stopped_share", "has_diverged"]
         if not self.readings.values_read:
             taken += ["history", "best_epoch", "metrics", "test_metrics", "not_finite"]
         for name in taken:

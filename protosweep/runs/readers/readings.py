@@ -19,7 +19,7 @@ from protosweep.spec.metric_names import is_sealed, is_test, split_of
 from protosweep.spec.sources import Source
 from protosweep.statistics.example_table import ExampleTable
 from protosweep.store import RunFolder
-from protosweep.store.records import Found, Start
+from protosweep.store.records import STEP_KEYS, Found, Start
 from protosweep.store.sealed_text import Masker, is_under_a_test_name
 from protosweep.system.files import digest, read_json, write_json
 from protosweep.system.lines import lines_of
@@ -112,7 +112,7 @@ class Readings:
             row = numbers(json.loads(line))
         except (ValueError, TypeError) as error:
             raise RunError(f"a line in PROTOSWEEP_METRICS is not a JSON object of numbers: {error}") from None
-        step = next((row[key] for key in result_files.STEP_KEYS if math.isfinite(row.get(key, math.nan))), None)
+        step = next((row[key] for key in STEP_KEYS if math.isfinite(row.get(key, math.nan))), None)
         for metric, value in row.items():
             if metric not in self.sources or self.sources[metric].kind is None:
                 self._in_rows.add(metric)

@@ -11,11 +11,11 @@ from protosweep.errors import InputError, RunError, first_line, listing, unknown
 from protosweep.spec.metric_names import SPLIT_PREFIXES, SPLIT_WORDS, is_sealed, is_test, split_of
 from protosweep.spec.nesting import leaves
 from protosweep.spec.sources import Source
+from protosweep.store.records import STEP_KEYS
 from protosweep.system.files import read_user_text
 from protosweep.system.tables import MAX_BYTES, column_name, read_table
 
 TABLE_SUFFIXES = (".csv", ".tsv")
-STEP_KEYS = ("_step", "step", "global_step", "iter", "iteration", "epoch")
 EVENT_FILES = "**/*tfevents*"
 Row = dict[str, Any]
 TWO_READINGS = "has two readings"

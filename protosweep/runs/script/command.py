@@ -15,7 +15,6 @@ from protosweep.runs.readers.result_files import TwoReadingsError
 from protosweep.runs.readers.run_files import RunFiles
 from protosweep.runs.sandbox.project import SOURCE_SUFFIXES, suffix_of
 from protosweep.runs.sandbox.project_inputs import ProjectInputs
-from protosweep.runs.script.config_copy import moves_aliases
 from protosweep.runs.script.script import Script
 from protosweep.runs.script.script_run import ScriptRun
 from protosweep.search_spaces.space import Space, ends, is_active, only_active
@@ -117,15 +116,11 @@ class CommandMethod(Method):
         params = with_run_values(settings.active(), given) | dict.fromkeys(settings.replaced_by(fingerprints), "{path}")
         if not script.config:
             del given["config"]
-        config = [self.own_code["config"], script.config_values(params)] if script.config else None
-        if (
-            config
-            and script.config
-            and moves_aliases(script.config, config[1], script.snapshot.source_of(script.config))
-        ):
+        config = [self.own_code["config"], script.config_values(params)] if script.config else []
+        if config and script.moves_aliases(params):
             config.append("with its aliases")  # a stored run without this had them unmoved
         depended_on = self.version.partition("+")[2]
-        parts = [script.run_arguments(params, given), config, seed, fingerprints, depended_on]
+        parts = [script.run_arguments(params, given), config or None, seed, fingerprints, depended_on]
         only_through_wandb = {key: value for key, value in leaves(params).items() if not script.takes(key)}
         return digest([*parts, only_through_wandb] if only_through_wandb and not script.config else parts)
 

@@ -12,7 +12,7 @@ from protosweep.errors import InputError, listing, unknown
 from protosweep.runs.command_line import filled, keys_that_null_drops, placeholders, split_command
 from protosweep.runs.sandbox.project import is_under
 from protosweep.runs.sandbox.snapshot import Snapshot
-from protosweep.runs.script.config_copy import config_with
+from protosweep.runs.script.config_copy import config_with, moves_aliases
 from protosweep.spec.metric_names import is_test
 from protosweep.spec.nesting import ABSENT, leaves, value_at
 from protosweep.spec.sections import OwnCode
@@ -98,6 +98,10 @@ class Script:
         values = leaves(params)
         new = self.config_with(values)[1]
         return {key: value for key, value in values.items() if key not in new or not self.takes(key)}
+
+    def moves_aliases(self, params: Mapping[str, Any]) -> bool:
+        assert self.config is not None
+        return moves_aliases(self.config, self.config_values(params), self.snapshot.source_of(self.config))
 
     def takes(self, key: str, test: bool = False) -> bool:
         """Whether the command, or with `test` either, has this setting, its mapping, or one of its entries."""

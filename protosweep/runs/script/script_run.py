@@ -25,7 +25,7 @@ from protosweep.runs.sealed_run import SealedRun
 from protosweep.system.files import write_text
 from protosweep.trainables.core import Settings
 
-LOOK_AT_FILES_SECONDS = 1.0
+LOOK_AT_FILES_SECONDS = 0.2
 EXCEPTION = re.compile(r"(\[rank\d+\]: )?[\w.]*(Error|Exception)(:|\(|$)")
 
 
@@ -74,7 +74,7 @@ class ScriptRun(SealedRun):
             self.check_timeout()
         self._read_files_for_pruning()
         self.attempt.save_now_and_then()
-        self.attempt.before_next_epoch()
+        self.attempt.before_next_epoch(may_prune=process.poll() is None)
         yield
 
     def _check_ending(self, status: int) -> None:
@@ -86,14 +86,14 @@ class ScriptRun(SealedRun):
 
     def _read_files_for_pruning(self) -> None:
         """Otherwise files are read once, at the end. Reading takes at most a tenth of the time."""
-        if self.job.floor is None or time.monotonic() < self._next_look:
+        if self.job.stoppable is None or time.monotonic() < self._next_look:
             return
         working = Path(self.seal.variables["PWD"])
         files = replace(self.files, working=working, wanted=lambda path: path.stat().st_mtime >= self.record.started)
         started = time.monotonic()
         with suppress(RunError, OSError):  # a file may be half written
-            self.readings.read_files(files, only=self.job.floor.metric)
-            self.record.history, self.record.steps = self.readings.curve()
+            self.readings.read_files(files, only=self.job.stoppable.metric)
+            self._take_the_curve()
         self._next_look = time.monotonic() + max(LOOK_AT_FILES_SECONDS, 10 * (time.monotonic() - started))
 
     def _wandb_variables(self) -> dict[str, str]:
