@@ -3,21 +3,19 @@
 The peers have their default settings. Syne Tune's needs `syne-tune` and `xgboost`.
 """
 
-import argparse
 import contextlib
 import datetime
 import itertools
 import json
 import math
 import multiprocessing
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import optuna
 import threadpoolctl
 
-from benchmarks.search import as_text, kept_in
+from benchmarks.search import as_text, kept_in, parser_of_replays
 from tests.support.curve_tables import Curves, replay
 
 BUDGETS = (5, 10, 20, 40)
@@ -126,12 +124,7 @@ def replayed(job):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", type=Path, help="a folder of tables")
-    parser.add_argument("log", type=Path, help="keeps each replay, so that the same command goes on")
-    parser.add_argument("--repeats", type=int, default=30)
-    parser.add_argument("--only", action="append", choices=SEARCHES)
-    options = parser.parse_args()
+    options = parser_of_replays(__doc__, SEARCHES).parse_args()
     names, paths, repeats = options.only or SEARCHES, sorted(options.tables.glob("*.npz")), range(options.repeats)
     options.log.touch()
     kept = kept_in(options.log)

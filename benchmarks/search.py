@@ -81,12 +81,17 @@ def plot(found, path):
     figure.savefig(path, dpi=110)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def parser_of_replays(description, searches):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("tables", type=Path, help="a folder of tables")
     parser.add_argument("log", type=Path, help="keeps each replay, so that the same command goes on")
     parser.add_argument("--repeats", type=int, default=30)
-    parser.add_argument("--only", action="append", choices=SEARCHES)
+    parser.add_argument("--only", action="append", choices=searches)
+    return parser
+
+
+def main():
+    parser = parser_of_replays(__doc__, SEARCHES)
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
     names, paths, repeats = options.only or SEARCHES, sorted(options.tables.glob("*.npz")), range(options.repeats)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from protosweep.spec.metric_names import is_sealed
-from protosweep.spec.sources import Source, checked_entry
+from protosweep.spec.sources import stored_sources
 from protosweep.store import Record
 from protosweep.store.records import Found
 from protosweep.store.sealed_text import MASK, Masker
@@ -13,7 +13,7 @@ MAX_SHOWN = 160
 
 def masker_for(record: Record) -> Masker:
     """It hides the run's sealed figures."""
-    sources = {metric: Source.of(checked_entry(entry)) for metric, entry in record.own_code.get("read", {}).items()}
+    sources = stored_sources(record.own_code)
     figures = record.visible_metrics(test=True)
     hidden = {metric for metric in [*sources, *figures] if is_sealed(metric)}
     hidden -= record.visible_metrics(test=False).keys()

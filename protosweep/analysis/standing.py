@@ -100,10 +100,14 @@ def search_runs_left(sweep: SweepRecord, search: SearchInfo, runs: list[Run]) ->
     return min(left, max(affordable, 1 if waiting else 0))
 
 
+def still_stopped(runs: Collection[Run]) -> int:
+    """How many were stopped early, and not taken up again."""
+    return sum(run.state == "pruned" and bool(run.configuration.stopped_share) for run in runs)
+
+
 def runs_saved(configurations: Collection[Configuration], runs: Collection[Run]) -> float:
     """By early stopping, in whole runs. A run that was stopped and then taken up again counts against that."""
-    stopped = sum(run.state == "pruned" and bool(run.configuration.stopped_share) for run in runs)
-    return stopped - sum(one.stopped_share for one in configurations)
+    return still_stopped(runs) - sum(one.stopped_share for one in configurations)
 
 
 def runs_to_start(sweep: SweepRecord, runs: list[Run], may_add_seeds: bool) -> int:

@@ -8,6 +8,7 @@ from protosweep.analysis.edges import edges
 from protosweep.analysis.leaks import Twins
 from protosweep.analysis.numbers import number
 from protosweep.analysis.sigma import Advice, SigmaTable
+from protosweep.analysis.standing import still_stopped
 from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.errors import counted, listing
 from protosweep.reports.state import runs_left
@@ -194,9 +195,7 @@ def for_a_paper(results: SweepRuns) -> Iterator[str]:
     if spec.search.runs:
         yield f"Each search had a budget of {counted(spec.search.runs, 'whole run' if spec.search.prune else 'run')}."
     if stopped := sum(bool(one.stopped_share) for one in results.searched):
-        again = stopped - sum(
-            run.state == "pruned" and bool(run.configuration.stopped_share) for run in results.all_runs
-        )
+        again = stopped - still_stopped(results.all_runs)
         yield f"The first runs of {counted(stopped, 'configuration')} were stopped early, and {again} taken up again."
     if any(one.state == "chosen" and one.chosen_by == "estimate" for one in results.searched):
         yield "A Gaussian process decided which got further seeds, and its best estimate was chosen."

@@ -15,7 +15,7 @@ from protosweep.runs.sandbox.journal import notes_in
 from protosweep.runs.sandbox.project import MAX_COPIED_FILE_BYTES
 from protosweep.runs.sandbox.reads import changes_in, fingerprint, inputs_of, version_of
 from protosweep.runs.sandbox.snapshot import Snapshot, stored_snapshot
-from protosweep.spec.sources import Source, checked_entry
+from protosweep.spec.sources import stored_sources
 from protosweep.store import Record, Store
 from protosweep.store.manifest import Edit
 from protosweep.system.files import digest
@@ -47,9 +47,8 @@ def with_its_run(job: Job, method: Method, edits: Sequence[Edit], own_runs: Call
             return replace(job, id=record.id)
         if again and again.state == "done":
             return replace(job, id=again.id, reading=again, read_from=record.id)
-    for record in records:
-        is_read_alike = _sources_in(record.own_code) == _sources_in(method.own_code)
-        if record.state != "done" and is_read_alike and _can_go_on(record, snapshot):
+    for record in [one for one in records if one.state != "done"]:
+        if _sources_in(record.own_code) == _sources_in(method.own_code) and _can_go_on(record, snapshot):
             return replace(job, id=record.id)
     new = digest([key, version_of(snapshot), method.own_code.get("read")])
     while any(record.id == new for record in records):  # the version does not cover all that a run can read
@@ -59,8 +58,7 @@ def with_its_run(job: Job, method: Method, edits: Sequence[Edit], own_runs: Call
 
 def _sources_in(own_code: Mapping[str, Any]) -> dict[str, Any]:
     """Without what only chooses among a curve's points."""
-    entries = own_code.get("read", {})
-    sources = {metric: Source.of(checked_entry(entry)) for metric, entry in entries.items()}
+    sources = stored_sources(own_code)
     return {metric: source.model_dump(exclude={"keep", "leads"}) for metric, source in sources.items()}
 
 

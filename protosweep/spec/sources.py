@@ -1,6 +1,7 @@
 """Where a script leaves one of its metrics."""
 
 import re
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any, Literal, Self
 
@@ -86,3 +87,8 @@ class Source(BaseModel):
 def checked_entry(entry: Any) -> Any:
     """A pattern may stand alone."""
     return entry if isinstance(entry, str) else Source.model_validate(entry)
+
+
+def stored_sources(own_code: Mapping[str, Any]) -> dict[str, Source]:
+    """By metric, from what a record or a job keeps of its script."""
+    return {metric: Source.of(checked_entry(entry)) for metric, entry in own_code.get("read", {}).items()}

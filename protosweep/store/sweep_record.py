@@ -52,9 +52,7 @@ class Configuration:
     protocol: dict[str, Any] = field(default_factory=dict)  # what must be equal in arms that are compared
     examples: dict[str, Any] = field(default_factory=dict)  # how its runs' test examples are read
     repeat: int = 0  # of the search that chose it
-    stopped_share: float = (
-        0.0  # of a whole run, where its search stopped its first run. That may have been taken up again
-    )
+    stopped_share: float = 0.0  # of a whole run, if its first run was stopped. That may have been taken up again
 
     @property
     def is_current(self) -> bool:

@@ -124,6 +124,7 @@ class OneSearch:
         self.assignments: dict[int, dict[int, Assignment]] = {}  # by the trial's number, then by seed
         self.seconds: deque[float] = deque(maxlen=RECENT_RUNS)
         self.twins = Twins(self.objective.metric)
+        self._was_tested = bool(sweep.phase("confirm", "compare"))
         past = self._past(was_reopened)
         self.twins.refuse()
         self.search, self.marked = Search(self.task, new_sampler, past), past.choice
@@ -306,7 +307,7 @@ class OneSearch:
             if run.state == "done":
                 trial.scores[run.seed], *trial.others[run.seed] = self._result(run)
                 trial.curves[run.seed] = self._curve(run.record)
-                if not self.sweep.phase("confirm", "compare"):  # a choice that was tested stands, with a note
+                if not self._was_tested:  # a choice that was tested stands, with a note
                     self.twins.add(run.record)
             elif run.state == "pruned" and options.prune and run.record:
                 trial.unscored[run.seed], trial.curves[run.seed] = "pruned", self._curve(run.record)

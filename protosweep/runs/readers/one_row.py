@@ -78,7 +78,7 @@ def _refuse_repeats(metric: str, points: list[Point]) -> None:
     """
     remedies = "Add 'repeats: first' or 'repeats: last' to its entry, or for folds 'keep: mean'"
     ends = {point.fold: point for point in points}
-    if len(ends) > 1 and len({repr(point.value) for point in ends.values()}) > 1:
+    if len({repr(point.value) for point in ends.values()}) > 1:
         raise TwoReadingsError(metric, f"{len(ends)} W&B runs logged it{_both(metric, *ends.values())}. {remedies}")
     seen: set[str] = set()
     first_at: dict[tuple[float, ...], Point] = {}
