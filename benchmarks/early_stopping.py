@@ -33,6 +33,8 @@ def with_a_peer(table, start):
             if hear(int(step), float(value), step == table.steps[-1]):
                 break
         runs.append((row, step / table.steps[-1]))
+        if table.regrets(runs, [math.inf]) == [0]:  # nothing is left to find
+            break
     return runs
 
 

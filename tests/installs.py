@@ -76,7 +76,7 @@ def check_full(scratch, home):
     for name, source in sources.items():
         programs, started = new_environment(scratch / name, source), time.monotonic()
         # A seed of its own, so that each install has something to train.
-        seeds = f"confirm.seeds=[100, 101, 102, 103, {104 + list(sources).index(name)}]"
+        seeds = f"compare.seeds=[100, 101, 102, 103, {104 + list(sources).index(name)}]"
         printed = run(
             programs / "protosweep", "demo", f"name=demo-{name}", seeds, "--home", home, folder=scratch / name
         )

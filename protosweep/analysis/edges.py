@@ -1,19 +1,25 @@
 """Where a search's choice lies at the end of a range, so that better settings may lie beyond it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from protosweep.search_spaces.coordinates import ordered_numbers, share_of
-from protosweep.search_spaces.space import Domain, Range, Space
+from protosweep.search_spaces.space import Domain, Range, Space, holds
 
 EDGE = 0.05  # of a range's length
 
 
-def edges(space: Space, values: Mapping[str, Any]) -> Iterator[str]:
-    """Such as 'lr above 0.1'. Few settings can go below 0, so that is no edge."""
+def edges(space: Space, values: Mapping[str, Any], tied: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """Such as 'lr above 0.1'. Few settings can go below 0, so that is no edge.
+
+    Nor is it one if a configuration that is `tied` with these values lies in the other half of the range.
+    """
     for key, value in values.items():
         if found := _place(space[key], value):
             share, low, high = found
+            others = [_place(space[key], one[key]) for one in tied if key in one and holds(space[key], one[key])]
+            if any(abs(other[0] - share) > 0.5 for other in others if other):
+                continue
             if share >= 1 - EDGE:
                 yield f"{key} above {high:g}"
             elif share <= EDGE and low != 0:

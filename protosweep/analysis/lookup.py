@@ -8,6 +8,7 @@ from typing import Any
 
 from protosweep.analysis.origins import masker_for, visible_found
 from protosweep.analysis.standing import leaderboard
+from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.errors import InputError
 from protosweep.spec.nesting import leaves
 from protosweep.store import Store, SweepRecord, sweep_names
@@ -56,7 +57,7 @@ def run_facts(store: Store, run_id: str) -> dict[str, Any]:
 def sweep_facts(sweep: SweepRecord) -> dict[str, Any]:
     sweep = sweep.without_secrets()
     contents = {key: value for key, value in sweep.manifest.identity.items() if "the " in key}
-    best = [row for row in leaderboard(sweep, sweep.all_runs()) if row["complete"]][:1]
+    best = [row for row in leaderboard(SweepRuns(sweep)) if row["complete"]][:1]
     found = {"best": {key: row[key] for row in best for key in ("label", "mean")}}
     records = [run.record for run in sweep.all_runs() if run.record]
     found["reads"] = {name: content for record in records for name, content in (record.reads or {}).items()}

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from protosweep.analysis.numbers import number, scale_of
 from protosweep.analysis.verdicts import across_datasets, seeds_only, sentence
 from protosweep.errors import counted, listing
 from protosweep.spec.metric_names import Directions
@@ -28,7 +29,8 @@ class SigmaTable:
     `tallies` are by metric and arm, where there is a block for the mean over data sets. The `headlines` are the
     metrics that are shown first, if not all. A sweep's table also has its `state`, the data sets and arms that are
     `lacking` a result (with the metrics, if only some), and the sentences on its `searches` for a paper.
-    It `is_partial` while runs are left.
+    It `is_partial` while runs are left. `costs` are a search's further objectives, by data set and arm, and `limits`
+    says in words what its choice was held to.
     """
 
     rows: list[Row]
@@ -41,6 +43,8 @@ class SigmaTable:
     lacking: dict[tuple[str, str], list[str]] = field(default_factory=dict)
     searches: list[str] = field(default_factory=list)
     is_partial: bool = False
+    costs: dict[str, dict[tuple[str, str], float]] = field(default_factory=dict)
+    limits: list[str] = field(default_factory=list)
 
     @property
     def metrics(self) -> list[str]:
@@ -112,6 +116,23 @@ class SigmaTable:
         if len(counts) > 1:
             return f"{counts[0]} to {counts[-1]} {self.unit}s"
         return counted(counts[0], self.unit) + (" of the search" if self.rule.repeats else "")
+
+    def cost_texts(self, dataset: str) -> dict[str, dict[str, str]]:
+        """By objective, and then by arm."""
+        found = {}
+        for metric, means in self.costs.items():
+            own = {arm: mean for (place, arm), mean in means.items() if place == dataset}
+            found[metric] = {arm: number(mean, scale_of(own.values())) for arm, mean in own.items()}
+        return {metric: texts for metric, texts in found.items() if texts}
+
+    def beside_the_verdict(self) -> list[str]:
+        """What each arm costs, and the limits."""
+        sentences = []
+        for dataset in dict.fromkeys(row.cell.dataset for row in self.rows):
+            for metric, texts in self.cost_texts(dataset).items():
+                each = "; ".join(f"{text} for {arm}" for arm, text in texts.items())
+                sentences.append(f"The mean of {metric}{f' on {dataset}' if dataset else ''} is {each}.")
+        return sentences + self.limits
 
     def verdicts(self) -> list[str]:
         found = []

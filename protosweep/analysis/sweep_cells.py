@@ -1,6 +1,7 @@
 """A sweep's runs as the cells of a σ table."""
 
 import functools
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -48,9 +49,17 @@ class SweepCells(SweepRuns):
         """Until the test split is scored, the best of the search."""
         if self.final:
             return self.final if self.rule.sequential else self.complete(self.final)
-        searches = self.sweep.manifest.searches
-        each = max(SHOWN_WITHOUT_CONFIRMATION // max(len(searches), 1), 1)
-        return [one for search in searches for one in self.best_first(self.tried_in(search))[:each]]
+        each = max(SHOWN_WITHOUT_CONFIRMATION // max(len(self.searches), 1), 1)
+        ranked = [[one.configuration for one in search.scored] for search in self.searches]
+        return [one for configurations in ranked for one in self.complete(configurations)[:each]]
+
+    def costs(self) -> dict[str, dict[tuple[str, str], float]]:
+        """For each further objective that the table does not test, its mean by data set and arm."""
+        found: dict[str, dict[tuple[str, str], float]] = {}
+        for cell in self.cells([metric for metric in self.sweep.objectives[1:] if metric not in self.metrics]):
+            if cell.complete:
+                found.setdefault(cell.metric, {})[cell.dataset, cell.method] = statistics.fmean(cell.values.values())
+        return found
 
     @functools.cached_property
     def finished(self) -> bool:

@@ -2,17 +2,18 @@
 
 import functools
 import math
-import statistics
-from collections.abc import Collection, Iterable, Sequence
-
-import numpy as np
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from protosweep.analysis.method_facts import MethodFacts
-from protosweep.analysis.standing import ranked, search_runs_left
+from protosweep.analysis.runs_left import search_runs_left
 from protosweep.spec.metric_names import Directions, is_test, split_of, without_split
 from protosweep.statistics import stats
-from protosweep.statistics.ranking import pareto_front
-from protosweep.store import Configuration, Manifest, Run, SearchInfo, SweepRecord, is_complete
+from protosweep.statistics.stats import Estimate
+from protosweep.store import Configuration, Manifest, Objective, Run, SearchInfo, SweepRecord, is_complete
+
+if TYPE_CHECKING:
+    from protosweep.analysis.search_facts import SearchFacts
 
 MAX_HEADLINES = 4
 
@@ -55,85 +56,32 @@ class SweepRuns:
         found = [run.metrics[metric] for run in self.runs(configuration) if metric in run.metrics]
         return found if len(found) == len(configuration.runs) else []
 
-    def score(self, configuration: Configuration) -> float:
-        return statistics.fmean(self.values(configuration, self.metric))
+    @functools.cached_property
+    def objectives(self) -> list[Objective]:
+        others = [Objective(metric, self.directions.sign(metric)) for metric in self.sweep.objectives[1:]]
+        return [self.sweep.manifest.objective, *others]
 
-    def tried_in(self, search: SearchInfo) -> list[Configuration]:
-        return [one for one in self.searched if one.search == search.tag]
+    @functools.cached_property
+    def searches(self) -> "list[SearchFacts]":
+        from protosweep.analysis.search_facts import SearchFacts  # only now, as it imports scipy
 
-    def best_first(self, configurations: list[Configuration]) -> list[Configuration]:
-        """Those that have every seed."""
-        return self._ranked(self.complete(configurations))
+        return [SearchFacts(self.sweep, info, self.objectives, self.runs) for info in self.sweep.manifest.searches]
 
-    def _ranked(self, scored: list[Configuration]) -> list[Configuration]:
-        keys = ranked(self.sweep, {one.key: self.scores(one).values() for one in scored}, self.sign)
-        return [self.sweep.configurations[key] for key in keys]
+    @property
+    def winner(self) -> Configuration | None:
+        """The tested choice, if one arm besides the baseline was tuned."""
+        chosen = [search.tested for search in self.searches if search.tested and not search.tested.baseline]
+        return chosen[0] if len({(one.dataset, one.arm) for one in chosen}) == 1 else None
 
-    def scored_in(self, search: SearchInfo) -> list[Configuration]:
-        """Those with a score and no failed run, however many seeds they have."""
-        tried = [one for one in self.tried_in(search) if self.scores(one)]
-        return [one for one in tried if all(run.state != "failed" for run in self.runs(one))]
-
-    def ranked_in(self, search: SearchInfo) -> list[Configuration]:
-        """Those that have every seed, best first, and then those with fewer."""
-        scored = self._ranked(self.scored_in(search))
-        complete = self.best_first(self.tried_in(search))
-        return complete + [one for one in scored if len(self.scores(one)) < len(one.runs)]
-
-    def means_so_far(self, configuration: Configuration, seeds: Collection[int] = ()) -> list[float]:
-        """Of each objective, over these seeds, or else over all that have finished."""
-        done = [run for run in self.runs(configuration) if run.state == "done" and (run.seed in seeds or not seeds)]
-        return [statistics.fmean(run.metrics[metric] for run in done) for metric in self.sweep.objectives]
-
-    def means_on_shared_seeds(self, scored: list[Configuration]) -> list[list[float]]:
-        """Otherwise one that went on to a seed that is good for all would seem to beat its betters."""
-        shared = set.intersection(*(set(self.scores(one)) for one in scored)) if scored else set()
-        return [self.means_so_far(one, shared) for one in scored]
-
-    def front(self, search: SearchInfo) -> list[Configuration]:
-        """With several objectives, those that no other matches in all and beats in one."""
-        scored = self.scored_in(search) if len(self.sweep.objectives) > 1 else []
-        signs = np.array([self.sign, *map(self.directions.sign, self.sweep.objectives[1:])])
-        return [scored[place] for place in pareto_front([signs * own for own in self.means_on_shared_seeds(scored)])]
+    def estimate_of(self, configuration: Configuration, metric: str) -> Estimate | None:
+        """Of an arm in the σ table: the mean over its own seeds, if it has them all."""
+        if not (values := self.values(configuration, metric)):
+            return None
+        summary = stats.summarise(values)
+        return Estimate(summary.mean, summary.interval[1] - summary.mean if summary.interval else None)
 
     def is_searching(self, search: SearchInfo) -> bool:
         return search_runs_left(self.sweep, search, self.all_runs) > 0
-
-    def tested_choice(self, search: SearchInfo) -> Configuration | None:
-        """The arm in the table that this search chose."""
-        is_the_specs_own = not search.tag
-        own = [one for one in self.final if one.search == search.tag and not (is_the_specs_own and one.baseline)]
-        return own[0] if own else None
-
-    def choice_of(self, search: SearchInfo) -> Configuration | None:
-        """The one with the settings that were tested, even if the search has gone on since. Else the best so far."""
-        tried, tested = self.tried_in(search), self.tested_choice(search)
-        if tested:
-            return next((one for one in tried if one.values == tested.values), tested)
-        return next(iter(self.best_first(tried)), None)
-
-    def scores(self, configuration: Configuration) -> dict[int, float]:
-        """By seed, the search's metric of the runs that have finished."""
-        runs = self.runs(configuration)
-        return {run.seed: run.metrics[self.metric] for run in runs if self.metric in run.metrics}
-
-    def tied_with_the_best(self, ranked: list[Configuration]) -> list[Configuration]:
-        """The others of its search that cannot be told from the first, on the seeds that they have run."""
-        table = [self.values(configuration, self.metric) for configuration in ranked]
-        gap, best = stats.least_clear_gap(table, shared_seeds=1), self.scores(ranked[0])
-        search = next(one for one in self.sweep.manifest.searches if one.tag == ranked[0].search)
-        tied = []
-        for other in self.scored_in(search):
-            differences = [score - best[seed] for seed, score in self.scores(other).items() if seed in best]
-            allowed = gap / math.sqrt(len(differences) or 1) + stats.ROUNDING * abs(self.score(ranked[0]))
-            if other is not ranked[0] and differences and abs(statistics.fmean(differences)) <= allowed:
-                tied.append(other)
-        return tied
-
-    @functools.cached_property
-    def ranked(self) -> list[Configuration]:
-        """The complete configurations of the spec's own space, best first."""
-        return self.best_first([one for one in self.searched if not one.search])
 
     def seconds(self, configurations: list[Configuration]) -> float:
         return sum(run.record.seconds for one in configurations for run in self.runs(one) if run.record)

@@ -61,8 +61,6 @@ def sentence(row: Row, baseline: str, is_about_settings: bool, rule: Rule) -> st
     if outcome == "not distinguishable":
         return f"{arm} not distinguishable from {other} {scope} ({figures}){_what_is_left(test, row.sign, unit)}."
     small = f", though by less than the margin of {test.margin:g}" if test.is_within_margin else ""
-    if test.bounds and test.bounds[0] <= 0 <= test.bounds[1]:
-        small += ". It passes narrowly: its interval has a stricter correction than p has, and reaches 0"
     return f"{arm} {outcome} than {other} {scope} ({figures}){small}."
 
 

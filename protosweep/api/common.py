@@ -83,7 +83,7 @@ def listed(run: Run) -> dict[str, Any]:
 
 def result_of(results: "SweepResults", trained: int = 0) -> SweepResult:
     record = results.sweep
-    choices = [(search, choice) for search in record.manifest.searches if (choice := results.choice_of(search))]
+    choices = [(search.info, search.choice) for search in results.searches if search.choice]
     winner = next((choice.values for search, choice in choices if not search.tag), None)
     winners = {search.title: choice.values for search, choice in choices if search.tag}
     runs = [listed(run) for run in results.all_runs]
@@ -99,10 +99,11 @@ def find_run(store: Store, name: str) -> tuple[str, list[Path]]:
         from protosweep.analysis.sweep_runs import SweepRuns
 
         results = SweepRuns(SweepRecord.existing(store, name))
-        if results.sweep.phase("compare"):
+        if results.sweep.phase("compare") and not results.winner:
             firsts = listing(f"{next(iter(arm.runs.values()))} ({arm.label})" for arm in results.final)
-            raise InputError(f"'{name}' is a comparison, which chooses no settings: name a run, such as {firsts}")
-        winners = [arm for arm in results.complete(results.final) if not arm.baseline] or results.ranked
+            raise InputError(f"'{name}' is a comparison, with no one choice: name a run, such as {firsts}")
+        winners = results.complete([results.winner] if results.winner else [])
+        winners += [search.leader.configuration for search in results.searches if search.leader and not search.info.tag]
         found = [next(iter(winner.runs.values())) for winner in winners[:1]]
         folders += results.sweep.manifest.folders
     if len(found) > 1:

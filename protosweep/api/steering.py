@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from protosweep.analysis import lookup, standing
+from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.api.common import Place, find_run, listed
 from protosweep.errors import WorkError, first_line
 from protosweep.store import Store, SweepRecord, sweep_names
@@ -18,9 +19,9 @@ def status(name: str | None = None, *, home: Place | None = None) -> dict[str, A
     records = [SweepRecord.existing(store, name)] if name else [SweepRecord(store, one) for one in sweep_names(store)]
     sweeps, runs = [], []
     for record in records:
-        own = record.all_runs() if record.stored_manifest else []
-        sweeps.append(standing.standing_of(record, own))
-        runs += [listed(run) | {"sweep": record.name} for run in own]
+        results = SweepRuns(record) if record.stored_manifest else None
+        sweeps.append(standing.standing_of(record, results))
+        runs += [listed(run) | {"sweep": record.name} for run in (results.all_runs if results else ())]
     return {"sweeps": sweeps, "runs": runs}
 
 

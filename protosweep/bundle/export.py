@@ -93,7 +93,6 @@ def _sweep_fields(sweep: SweepRecord, spec: dict[str, Any]) -> dict[str, Any]:
     return {
         "manifest": manifest.to_json() | {"spec": spec},
         "configurations": list(map(asdict, sweep.configurations.values())),
-        "estimates": sweep.estimates,
     }
 
 

@@ -51,7 +51,6 @@ def import_bundle(path: Path, store: Store, name: str | None) -> SweepRecord:
                     if name in bundle.manifest["files"] and (spreads := read_spreads(bundle.file(name))):
                         write_spreads(spreads_file(store.run_folder(own_id(run_id)), one.examples), spreads)
                 sweep.save(replace(one, runs={str(int(seed)): own_id(run_id) for seed, run_id in one.runs.items()}))
-            sweep.save_estimates(typed(dict[str, float], fields["estimates"]))
             # A report's part is code, so only protosweep's own are taken.
             reports = [report for report in manifest.reports if report in BUILT_IN_REPORTS]
             sweep.save_manifest(

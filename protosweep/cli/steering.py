@@ -9,12 +9,14 @@ from typing import Annotated, Any
 import typer
 
 from protosweep import api
+from protosweep.analysis.numbers import estimate_texts
 from protosweep.analysis.origins import origin_lines
 from protosweep.cli import options
 from protosweep.cli.options import Format, Home, Name, print_json
 from protosweep.errors import WorkError
 from protosweep.reports.document import Grid, Part
 from protosweep.spec.nesting import leaves
+from protosweep.statistics.stats import Estimate
 from protosweep.store.records import Found
 from protosweep.system.progress import duration, say, size
 
@@ -36,7 +38,7 @@ def _sweeps_grid(sweeps: list[dict[str, Any]]) -> Grid:
     rows = [
         [
             *(str(sweep[key]) for key in counts),
-            f"{sweep['best']['mean']:.4g}" if sweep["best"] else "–",
+            f"{sweep['best']['estimate']:.4g}" if sweep["best"] else "–",
             f"at most {duration(sweep['seconds_left'])}" if sweep["seconds_left"] else "–",
             f"is running on {sweep['driver_host']}" if sweep["driver"] == "is running" else _text(sweep["driver"]),
         ]
@@ -51,9 +53,10 @@ def _one_sweeps_grids(sweep: dict[str, Any], runs: list[dict[str, Any]]) -> Iter
     if leaders:
         rows = []
         for row in leaders:
-            figures = [_text(row["estimate"], 4), _text(row["mean"], 4), _text(row["sd"], 2)]
-            rows.append([row["label"], row["phase"], *figures, row["seeds"], row["run"][:10]])
-        header = ["configuration", "phase", "estimate", "mean", "sd", "seeds", "a run"]
+            half = row["interval"][1] - row["estimate"] if row["interval"] else None
+            (estimate,) = estimate_texts([Estimate(row["estimate"], half)])
+            rows.append([row["label"], row["phase"], estimate, row["seeds"], row["run"][:10]])
+        header = ["configuration", "phase", "estimate [95% interval]", "seeds", "a run"]
         yield Grid(f"Leaderboard: {sweep['metric']}", header, rows)
     shown = sorted(runs, key=lambda run: (run["state"] not in ("failed", "running"), run["phase"]))[:SHOWN_RUNS]
     if shown:

@@ -14,6 +14,10 @@ from protosweep.store import Store, SweepRecord, sweep_names
 from protosweep.system.progress import say, size
 
 MAX_LINKS = 10
+KEEPING_A_VIEW = (
+    "After Back or a reload, open the link again to get its columns. "
+    "Charts show ten runs, until you choose 'Show all runs' under the eye above the list."
+)
 
 app = typer.Typer()
 
@@ -25,19 +29,23 @@ def ui(
     home: Home = None,
 ) -> None:
     """Serve MLflow's UI on loopback, and print a link to each sweep's runs."""
-    from protosweep.platform.mlflow.ui import runs_links, ui_arguments
+    from protosweep.platform.mlflow.ui import free_port, runs_links, ui_arguments
 
     store = Store(home)
     latest = sorted(sweep_names(store), key=lambda one: -(store.sweep_folder(one) / "sweep.json").stat().st_mtime)
     linked = [SweepRecord.existing(store, one) for one in ([name] if name else latest[:MAX_LINKS])]
-    arguments = ui_arguments(store, port)
+    ui_arguments(store, port)  # it refuses a server before the long sync
     api.sync(name, home=store.home)
+    wanted, port = port, free_port(port)
+    if port != wanted:
+        say(f"Port {wanted} is taken.")
     say(f"MLflow's UI will be at http://127.0.0.1:{port} in a few seconds. Ctrl-C stops it.")
     for sweep in linked:
         for title, link in runs_links(sweep, port).items():
             print(f"{title}: {link}", flush=True)
+    say(KEEPING_A_VIEW)
     os.chdir(store.home)
-    os.execv(sys.executable, [sys.executable, *arguments])
+    os.execv(sys.executable, [sys.executable, *ui_arguments(store, port)])
 
 
 @app.command()

@@ -9,6 +9,7 @@ from torch import Tensor
 from protosweep.numerics.curve import Leaders
 
 SEEN = 0
+SHARE_FILTERED_OUT = 0.01  # of the real pairs
 
 
 class RunningBest:
@@ -44,3 +45,17 @@ def feasibility(attr_similarity: np.ndarray, obj_similarity: np.ndarray, seen: n
         return np.stack([similarity[:, row].max(1, initial=-1.0) for row in partners])
 
     return (best_partner(obj_similarity, seen) + best_partner(attr_similarity, seen.T).T) / 2
+
+
+def feasible_pairs(attr_similarity: np.ndarray, obj_similarity: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """bool [attr, obj]: the seen pairs, and those that are as plausible as all but a few of them.
+
+    A seen pair is judged as if it were unseen, by the others alone. So a real unseen pair, which is one more of their
+    kind, passes as often as they do. No image or label outside the training split enters.
+    """
+    to_others = [np.where(np.eye(len(one), dtype=bool), -1.0, one) for one in (attr_similarity, obj_similarity)]
+    plausible = feasibility(to_others[0], to_others[1], seen)
+    has_neighbours = seen & (seen.sum(0) > 1) & (seen.sum(1, keepdims=True) > 1)
+    if not has_neighbours.any():
+        return np.ones_like(seen)
+    return seen | (plausible >= np.quantile(plausible[has_neighbours], SHARE_FILTERED_OUT, method="lower"))

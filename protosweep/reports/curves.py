@@ -1,15 +1,17 @@
 """Training curves: for each arm, the mean over its seeds and a band of one sd."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from protosweep.errors import listing
 from protosweep.reports import figures
 from protosweep.reports.document import Part
 from protosweep.reports.results import SweepResults
 from protosweep.spec.metric_names import split_of, without_split
-from protosweep.store import Record
+from protosweep.store import Record, Run
 
 MAX_POINTS = 80
 MAX_UNTESTED = 4
@@ -39,7 +41,7 @@ def band_of(curves: Sequence[np.ndarray]) -> figures.Band:
 
 def _metrics(results: SweepResults, records: Sequence[Record]) -> list[str]:
     """One on validation, and the training loss."""
-    rows = [row for record in records for row in record.history[1:2]]
+    rows = [record.unsealed(row) for record in records for row in record.history[1:2]]
     names = list(dict.fromkeys(name for row in rows for name in row))
     leading = [without_split(name) for name in (results.metric, *results.headline_metrics[:1])]
     validation = [name for name in names if split_of(name) != "train" and results.sweep.spec.may_search(name)]
@@ -50,15 +52,19 @@ def _metrics(results: SweepResults, records: Sequence[Record]) -> list[str]:
 
 
 def curve_parts(results: SweepResults) -> Iterator[Part]:
-    by_dataset: dict[str, dict[str, list[Record]]] = {}
-    for configuration in results.final or results.shown[:MAX_UNTESTED]:
-        records = [run.record for run in results.runs(configuration) if run.record and run.state == "done"]
-        by_dataset.setdefault(configuration.dataset, {}).setdefault(configuration.arm, []).extend(records)
+    """Of the runs behind the σ table. So an arm that lacks a seed is left out, or says how many it has."""
+    by_dataset: dict[str, dict[str, list[Run]]] = {}
+    planned: Counter[tuple[str, str]] = Counter()
+    for configuration in results.shown[: None if results.final else MAX_UNTESTED]:
+        done = [run for run in results.runs(configuration) if run.state == "done"]
+        by_dataset.setdefault(configuration.dataset, {}).setdefault(configuration.arm, []).extend(done)
+        planned[configuration.dataset, configuration.arm] += len(configuration.runs)
     order = list(dict.fromkeys(arm for arms in by_dataset.values() for arm in arms))
     for index, (dataset, arms) in enumerate(by_dataset.items()):
-        every = [record for records in arms.values() for record in records]
+        records = {arm: [run.record for run in runs if run.record] for arm, runs in arms.items()}
+        every = [record for own in records.values() for record in own]
         for metric in _metrics(results, every):
-            curves = {arm: [curve_of(record, metric) for record in records] for arm, records in arms.items()}
+            curves = {arm: [curve_of(record, metric) for record in own] for arm, own in records.items()}
             bands = {arm: band_of(own) for arm, own in curves.items() if own and min(one.shape[1] for one in own) > 1}
             if not bands:
                 continue
@@ -66,6 +72,22 @@ def curve_parts(results: SweepResults) -> Iterator[Part]:
             paint = functools.partial(figures.bands, bands=bands, order=order, x=unit, y=metric)
             how = "the mean over seeds ± one sd, as far as every seed of an arm went"
             caption = f"{metric}: {'one run of each arm' if results.table.is_of_single_runs else how}."
-            yield figures.draw(
-                f"training-{index}-{split_of(metric)}", f"{dataset}: {caption}" if dataset else caption, paint
-            )
+            for arm in bands:
+                if len(arms[arm]) < planned[dataset, arm]:
+                    caption += f" {arm} has {len(arms[arm])} of {planned[dataset, arm]} seeds."
+            if left_out := dict.fromkeys(
+                one.arm for one in results.final if one.dataset == dataset and one.arm not in arms
+            ):
+                caption += f" Left out, for lack of a seed: {listing(left_out)}."
+            name = f"training-{index}-{split_of(metric)}"
+            yield figures.draw(name, f"{dataset}: {caption}" if dataset else caption, paint)
+    yield from _sealed_curves([run.record for run in results.all_runs if run.record])
+
+
+def _sealed_curves(records: Sequence[Record]) -> Iterator[str]:
+    rows = [(row, record.unsealed(row)) for record in records for row in record.history[1:2]]
+    if sealed := dict.fromkeys(name for row, shown in rows for name in row if name not in shown):
+        yield (
+            f"No curve is drawn for {listing(sealed)}: a metric with no 'train' or 'val' in its name may be a test "
+            f"figure, so it is sealed. Name it as in train/{next(iter(sealed))}."
+        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b5b95", "#555555"]
+EDGE_LOOKS: dict[str, dict[str, Any]] = {
+    "off the scale": {"marker": "d", "color": COLOURS[-1]},
+    "stopped early": {"marker": "|", "color": COLOURS[-1]},
+    "diverged": {"marker": "+", "color": COLOURS[3]},
+    "failed": {"marker": "x", "color": COLOURS[1]},
+}
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name may hold dollar signs
     "font.size": 9,
@@ -58,12 +65,14 @@ def legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
 
 def _use_a_log_scale(axes: Axes, places: np.ndarray) -> None:
     """With plain numbers on the x axis. Matplotlib's own are formulas, which `STYLE` leaves as their source."""
-    from matplotlib.ticker import LogLocator
+    from matplotlib.ticker import Formatter, LogLocator
 
     axes.set_xscale("log")
     is_narrow = places.max() < 30 * places.min()
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)) if is_narrow else LogLocator(numticks=6))
-    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_major_formatter(
+        lambda value, _: f"{value:,.0f}" if value >= 1000 else Formatter.fix_minus(f"{value:g}")
+    )
     axes.xaxis.set_minor_formatter("")
 
 
@@ -147,59 +156,77 @@ def bands(axes: Axes, bands: Mapping[str, Band], order: Sequence[str], x: str, y
     legend(axes, handles, list(bands))
 
 
-class Tried(NamedTuple):
-    """A configuration of a search: one setting's value, and its mean score."""
+class Mark(NamedTuple):
+    """A configuration of a search: its `value` along the x axis, and its estimate with half of that one's interval."""
 
     value: Any
     score: float
-    has_all_seeds: bool
+    half: float
+    stands_out: bool
     is_chosen: bool
 
 
+def _draw_marks(axes: Axes, places: np.ndarray, marks: Sequence[Mark], names: tuple[str, str]) -> dict[str, Any]:
+    """`names` are for those that stand out, and for the others. Returns what a legend needs."""
+    scores, halves, stand_out, chosen = map(np.array, list(zip(*marks, strict=True))[1:])
+    looks: dict[str, tuple[np.ndarray, dict[str, Any]]] = {
+        "chosen": (chosen, {"marker": "*", "s": 90, "color": COLOURS[1], "zorder": 4}),
+        names[0]: (stand_out & ~chosen, {"s": 20, "color": COLOURS[0], "zorder": 3}),
+        names[1]: (~stand_out & ~chosen, {"s": 20, "facecolors": "white", "edgecolors": COLOURS[0], "zorder": 2}),
+    }
+    axes.vlines(places, scores - halves, scores + halves, color="#bbbbbb", lw=0.7, zorder=1)
+    return {name: axes.scatter(places[own], scores[own], **look) for name, (own, look) in looks.items() if own.any()}
+
+
 def scores_by_setting(
-    axes: Axes, tried: Sequence[Tried], listed: Sequence[Any], log: bool, sign: int, x: str, y: str
+    axes: Axes,
+    marks: Sequence[Mark],
+    unscored: Mapping[str, Sequence[Any]],
+    listed: Sequence[Any],
+    log: bool,
+    sign: int,
+    x: str,
+    y: str,
 ) -> None:
-    """`listed` are a list's values, which stand evenly apart. A score that is far the worst is drawn at the edge."""
-    places = np.array([listed.index(one.value) if listed else one.value for one in tried], dtype=float)
+    """`listed` are a list's values, which stand evenly apart.
+
+    The values of the `unscored` configurations, by their outcome, and of those far the worst, are drawn at the edge.
+    """
+    jitter = np.random.default_rng(0)
+
+    def places_of(values: Sequence[Any]) -> np.ndarray:
+        if not listed:
+            return np.array(values, dtype=float)
+        return np.array([listed.index(value) for value in values]) + jitter.uniform(-0.15, 0.15, len(values))
+
+    scores = sign * np.array([one.score for one in marks])
+    edge = np.quantile(scores, 0.25) - 3 * (scores.max() - np.quantile(scores, 0.25))
+    shown = [one for one in marks if one.is_chosen or not sign * one.score < edge < scores.max()]
+    drawn = _draw_marks(axes, places_of([one.value for one in shown]), shown, ("all seeds", "fewer seeds"))
+    at_the_edge = {"off the scale": [one.value for one in marks if one not in shown], **unscored}
+    axes.margins(y=0.14)
+    for name, values in at_the_edge.items():
+        if values:
+            heights, look = [0.04 if sign > 0 else 0.96] * len(values), EDGE_LOOKS[name]
+            (drawn[name],) = axes.plot(
+                places_of(values), heights, ls="", ms=5, transform=axes.get_xaxis_transform(), **look
+            )
     if listed:
-        places += np.random.default_rng(0).uniform(-0.15, 0.15, len(places))
         axes.set_xticks(range(len(listed)), [_short(str(value)) for value in listed], rotation=45 * (len(listed) > 7))
         axes.set_xlim(-0.5, len(listed) - 0.5)
     elif log:
-        _use_a_log_scale(axes, places)
-    scores = sign * np.array([one.score for one in tried])
-    edge = np.quantile(scores, 0.25) - 3 * (scores.max() - np.quantile(scores, 0.25))
-    is_off = (scores < edge) & (edge < scores.max())
-    whole, chosen = np.array([[one.has_all_seeds, one.is_chosen] for one in tried]).T
-    looks: dict[str, tuple[np.ndarray, dict[str, Any]]] = {
-        "chosen": (chosen, {"marker": "*", "s": 90, "color": COLOURS[1], "zorder": 3}),
-        "all seeds": (whole & ~chosen & ~is_off, {"s": 20, "color": COLOURS[0]}),
-        "fewer seeds": (~whole & ~is_off, {"s": 20, "facecolors": "none", "edgecolors": COLOURS[0]}),
-        "off the scale": (is_off & ~chosen, {"marker": "v" if sign > 0 else "^", "s": 20, "color": COLOURS[-1]}),
-    }
-    heights = sign * np.where(is_off, edge, scores)
-    drawn = {name: axes.scatter(places[own], heights[own], **look) for name, (own, look) in looks.items() if own.any()}
+        _use_a_log_scale(axes, places_of([*(one.value for one in shown), *itertools.chain(*at_the_edge.values())]))
     axes.set(xlabel=x, ylabel=y)
     legend(axes, list(drawn.values()), list(drawn))
 
 
-def score_and_cost(
-    axes: Axes,
-    points: Sequence[tuple[float, float]],
-    on_the_front: Sequence[bool],
-    is_chosen: Sequence[bool],
-    x: str,
-    y: str,
-) -> None:
-    places, front, chosen = np.array(points), np.array(on_the_front), np.array(is_chosen)
-    looks: dict[str, tuple[np.ndarray, dict[str, Any]]] = {
-        "chosen": (chosen, {"marker": "*", "s": 90, "color": COLOURS[1], "zorder": 3}),
-        "on the Pareto front": (front & ~chosen, {"s": 20, "color": COLOURS[0]}),
-        "others": (~front & ~chosen, {"s": 14, "color": COLOURS[-1], "alpha": 0.6, "lw": 0}),
-    }
-    drawn = {name: axes.scatter(*places[own].T, **look) for name, (own, look) in looks.items() if own.any()}
-    if 0 < 100 * places[:, 0].min() < places[:, 0].max():
-        _use_a_log_scale(axes, places[:, 0])
+def score_and_cost(axes: Axes, marks: Sequence[Mark], limits: Sequence[float], x: str, y: str) -> None:
+    places = np.array([one.value for one in marks])
+    drawn = _draw_marks(axes, places, marks, ("on the Pareto front", "others"))
+    for limit in limits:
+        drawn["limit"] = axes.axvline(limit, color=COLOURS[-1], lw=1, ls="--")
+    if 0 < 100 * min([*places, *limits]) < places.max():
+        _use_a_log_scale(axes, np.append(places, limits))
     axes.set(xlabel=x, ylabel=y)
     legend(axes, list(drawn.values()), list(drawn))
 

@@ -27,13 +27,14 @@ def legend(table: SigmaTable) -> str:
     )
 
 
-def _texts(row: Row, table: SigmaTable) -> dict[str, str]:
+def _texts(row: Row, block: list[Row], table: SigmaTable) -> dict[str, str]:
     test, summary = row.test, row.summary
     texts = {
         "method": row.cell.method,
         f"{table.unit}s": str(len(row.cell.values)),
-        "mean ± sd": mean_and_sd(summary),
+        "mean ± sd": mean_and_sd(summary, [one.summary for one in block]),
     }
+    texts |= {metric: own.get(row.cell.method, "") for metric, own in table.cost_texts(row.cell.dataset).items()}
     if row.is_baseline:
         texts["Δ"] = "baseline"
     if test:
@@ -58,7 +59,7 @@ def block_title(row: Row) -> str:
 
 
 def grids(table: SigmaTable, brief: bool = False) -> list[Grid]:
-    texts = {id(row): _texts(row, table) for row in table.rows}
+    texts = {id(row): _texts(row, rows, table) for rows in table.blocks().values() for row in rows}
     columns = [column for column in max(texts.values(), key=len, default={}) if not (brief and column in ONLY_IN_FULL)]
     found = []
     for rows in table.blocks().values():
@@ -100,7 +101,9 @@ def records(table: SigmaTable) -> list[dict[str, Any]]:
             "values": [value if math.isfinite(value) else None for value in cell.values.values()],
             "run_ids": cell.run_ids,
         }
-        found.append(record)
+        found.append(
+            record | {f"mean {name}": own.get((cell.dataset, cell.method)) for name, own in table.costs.items()}
+        )
     return found
 
 
@@ -120,7 +123,7 @@ def render(table: SigmaTable, form: str = "text") -> str:
         return (as_csv if form == "csv" else as_latex)(table).rstrip("\n")
     shown = table.in_brief() if form == "text" else table
     parts: list[Part] = [*filter(None, [table.opening()]), *grids(shown, brief=form == "text")]
-    parts += shown.verdicts() or [table.headline()]
+    parts += [*(shown.verdicts() or [table.headline()]), *table.beside_the_verdict()]
     if others := len(table.metrics) - len(shown.metrics):
         parts.append(f"The CSV and the page have {counted(others, 'more metric')}, which the correction counts too.")
     parts += [f"Note: {note}" for note in table.notes]

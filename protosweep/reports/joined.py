@@ -85,6 +85,7 @@ def joined_table(sweeps: Sequence[SweepResults], baseline: str | None) -> SigmaT
     directions = Directions({name: sign for one in sweeps[::-1] for name, sign in one.directions.stated.items()})
     table = sigma_table(cells, baseline or first_baseline, directions, rule, overall=True)
     table.searches = [sentence for results in sweeps for sentence in results.table.searches]
+    table.limits = list(dict.fromkeys(limit for results in sweeps for limit in results.table.limits))
     table.is_partial = any(results.table.is_partial for results in sweeps)
     table.state = " ".join(f"{one.sweep.name}: {one.table.opening()}" for one in sweeps if not one.finished)
     table.notes[:0] = [

@@ -22,6 +22,8 @@ SPECIAL = {
     "–": "--",
     "†": r"$^\dagger$",
     "‡": r"$^\ddagger$",
+    "△": r"$\bigtriangleup$",
+    "▽": r"$\bigtriangledown$",
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
 }
@@ -59,8 +61,12 @@ def ems(text: str) -> float:
     def width(character: str) -> float:
         if character in " .,[]()il":
             return 0.34
-        if character.isdigit() or (character.islower() and character.isascii() and character not in "mw"):
+        if character.isdigit():
+            return 0.55
+        if character.islower() and character.isascii() and character not in "mw":
             return 0.58
+        if character in "±†‡" or (character.isupper() and character.isascii() and character not in "MW"):
+            return 0.85
         return 5.0 if _character(character).startswith("U+") else 1.0
 
     return sum(map(width, text))

@@ -28,7 +28,8 @@ def _tests(table: SigmaTable) -> Iterator[str]:
     if not tested:
         return
     yield f"Each arm is compared with {table.baseline}."
-    yield what_is_counted(table, tested)
+    if table.is_of_single_runs or any(row.test.p is not None for row in tested if row.test):
+        yield what_is_counted(table, tested)
     own = [(row.cell.dataset, row.test) for row in tested if row.test and not row.cell.parts]
     sizes = {dataset: test.examples.count for dataset, test in own if test.examples}
     if sizes:
@@ -39,7 +40,10 @@ def _tests(table: SigmaTable) -> Iterator[str]:
     if comparisons > 1:
         apart = f", and separately over the {means} of the overall figures" if means > 1 else ""
         yield f"Holm's rule corrects p, and Bonferroni's the intervals, over {comparisons} comparisons{apart}."
-    yield "A difference counts where the corrected p is below 0.05."
+        if any(row.test.is_narrow for row in tested if row.test):
+            yield "Where only Holm's rule shows a difference, the interval has the level at which that rule tested it."
+    if comparisons:
+        yield "A difference counts where the corrected p is below 0.05."
     for row in tested:
         if row.test and row.outcome == "equivalent":
             where = f"{row.cell.metric} of {row.cell.dataset}" if row.cell.dataset else row.cell.metric
@@ -52,5 +56,9 @@ def method_paragraph(table: SigmaTable) -> str:
     figures = f"Figures are the mean and standard deviation over {table.seed_counts()}."
     if table.is_of_single_runs:
         figures = ONE_RUN
+    elif not any(row.summary for row in table.rows):
+        figures = "There is no figure to report."
+    elif all(len(row.cell.values) == 1 for row in table.rows):
+        figures = f"Each figure is from one {table.unit}."
     notes = [note for note in table.notes if not isinstance(note, Advice)]
-    return " ".join([*table.searches, figures, *_tests(table), *notes])
+    return " ".join([*table.searches, *table.beside_the_verdict(), figures, *_tests(table), *notes])

@@ -1,34 +1,16 @@
 """What a reader of a sweep's table must be told."""
 
-import math
-import statistics
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
-from protosweep.analysis.edges import edges
 from protosweep.analysis.leaks import Twins
-from protosweep.analysis.numbers import number
 from protosweep.analysis.sigma import Advice, SigmaTable
-from protosweep.analysis.standing import still_stopped
 from protosweep.analysis.sweep_runs import SweepRuns
+from protosweep.analysis.sweep_state import state_of
 from protosweep.errors import counted, listing
-from protosweep.reports.state import runs_left
-from protosweep.search_spaces import space
-from protosweep.search_spaces.space import Domain, Range
+from protosweep.reports import search_text
 from protosweep.spec.metric_names import split_of
-from protosweep.store import Configuration, Run, SearchInfo
+from protosweep.store import Configuration, Run
 from protosweep.system.environment import PACKAGES
-from protosweep.system.progress import duration
-
-MAX_BUDGETS_LISTED = 4
-PROPOSERS = {
-    "start": "given starting points",
-    "model": "a Gaussian process",
-    "gp and tpe": "Optuna's Gaussian-process and TPE samplers",
-    "tpe": "Optuna's TPE sampler",
-    "random": "a random search",
-    "grid": "a grid",
-    "unknown": "a sampler that is no longer known",
-}
 
 
 def of_sweep(results: SweepRuns) -> Iterator[str]:
@@ -38,10 +20,10 @@ def of_sweep(results: SweepRuns) -> Iterator[str]:
         _edits,
         _versions,
         _direction,
-        choices,
-        _edges,
+        search_text.choices,
+        search_text.edges,
         _earlier_choices,
-        _budgets,
+        search_text.budgets,
         _counts,
         _dead_knobs,
         _ignored_seeds,
@@ -137,169 +119,10 @@ def _direction(results: SweepRuns) -> Iterator[str]:
         )
 
 
-def choices(results: SweepRuns) -> Iterator[str]:
-    for search in results.sweep.manifest.searches:
-        tried = results.tried_in(search)
-        ranked = results.best_first(tried)
-        if not ranked and (search.tag or search.repeat) and results.final:
-            yield f"{search.title} is left out: no configuration of its search has all its seeds."
-        if not ranked or len(tried) < 2:
-            continue
-        if choice := results.tested_choice(search) and results.choice_of(search):
-            yield Advice(_choice(results, search, choice, ranked))
-        else:
-            then = "They have not been tested yet." if results.sweep.spec.tested else "Add 'confirm' for a fair figure."
-            yield Advice(
-                f"These are the search's own {_scores(results)}, so the best ({ranked[0].label}) is flattered by "
-                f"selection.{_ties(results, ranked)}{_higher_mean(results, ranked)} {then}"
-            )
-
-
-def _edges(results: SweepRuns) -> Iterator[str]:
-    budget = "runs" if results.sweep.spec.search.runs else "trials"
-    for search in results.sweep.manifest.searches:
-        tried, choice = results.tried_in(search), results.choice_of(search)
-        if choice not in tried or len(tried) < 2 or results.is_searching(search):
-            continue
-        if found := list(edges(search.space, choice.values)):
-            whose = f" for {search.title}" if search.tag or search.repeat else ""
-            yield Advice(
-                f"The choice{whose} lies at the edge of the space. To look further, allow {listing(found, 10)}, and "
-                f"raise search.{budget}. The same command keeps the runs so far."
-            )
-
-
-def for_a_paper(results: SweepRuns) -> Iterator[str]:
-    """How the arms were tuned, with no trial numbers or timings. An arm is described once, for all its data sets."""
-    spec, told = results.sweep.spec, set()
-    for search in results.sweep.manifest.searches:
-        tried, tested = results.tried_in(search), results.tested_choice(search)
-        if len(tried) < 2 or (tested and tested.arm in told):
-            continue
-        told.add(tested.arm if tested else "")
-        alike = [one for one in results.sweep.manifest.searches if one.label == search.label]
-        counts = sorted({len(results.tried_in(one)) for one in alike})
-        ranges = "; ".join(f"{key} {_domain_text(domain)}" for key, domain in search.space.items())
-        yield (
-            f"{tested.arm if tested else search.label or 'The method'} was tuned over "
-            f"{counts[0] if len(counts) == 1 else f'{counts[0]} to {counts[-1]}'} configurations"
-            f"{' on each data set' if search.dataset else ''} ({ranges})."
-        )
-    if not told:
-        return
-    may_skip = (spec.search.race or spec.search.prune) and len(spec.search.seeds) > 1
-    seeds = f"{'up to ' if may_skip else ''}{counted(len(spec.search.seeds), 'seed')}"
-    seeds = "one run each" if spec.ignores_seed else seeds
-    proposers = dict.fromkeys(PROPOSERS[one.proposer] for one in results.searched)
-    yield f"Configurations came from {_in_a_sentence(proposers)}, and were ranked by {results.metric} on {seeds}."
-    if spec.search.runs:
-        yield f"Each search had a budget of {counted(spec.search.runs, 'whole run' if spec.search.prune else 'run')}."
-    if stopped := sum(bool(one.stopped_share) for one in results.searched):
-        again = stopped - still_stopped(results.all_runs)
-        yield f"The first runs of {counted(stopped, 'configuration')} were stopped early, and {again} taken up again."
-    if any(one.state == "chosen" and one.chosen_by == "estimate" for one in results.searched):
-        yield "A Gaussian process decided which got further seeds, and its best estimate was chosen."
-    yield from _limits(results)
-    if not results.final:
-        yield f"The figures are the search's own {_scores(results)}, so the best is flattered by selection."
-        return
-    if spec.ignores_seed:
-        yield "The chosen settings were then run once more, and scored on the test split."
-    else:
-        yield "The chosen settings were then trained again on seeds that the search had not used."
-    if spec.splits:
-        yield "No data is held out: those fresh seeds are the test."
-    if untuned := dict.fromkeys(one.arm for one in results.final if one.arm not in told):
-        yield f"{_not_tuned(untuned)}."
-
-
-def _scores(results: SweepRuns) -> str:
-    return "scores" if results.sweep.spec.splits else "validation scores"
-
-
-def _limits(results: SweepRuns) -> Iterator[str]:
-    tested = results.sweep.spec.tested
-    for metric, limit in tested.choose.items() if tested else ():
-        ends = {"at least": limit.min, "at most": limit.max}
-        bounds = " and ".join(f"{words} {end:g}" for words, end in ends.items() if end is not None)
-        yield f"The choice was limited to configurations whose {metric} is {bounds}."
-
-
-def _not_tuned(arms: Collection[str]) -> str:
-    return f"{_in_a_sentence(arms)} {'were' if len(arms) > 1 else 'was'} not tuned"
-
-
-def _in_a_sentence(names: Collection[str]) -> str:
-    *first, last = names
-    return f"{listing(first, 20)} and {last}" if first else last
-
-
-def _domain_text(domain: Domain) -> str:
-    if isinstance(domain, Range):
-        return f"from {domain.low:g} to {domain.high:g}{', on a log scale' if domain.log else ''}"
-    return f"in {{{listing(space.choices(domain), 12)}}}"
-
-
 def _earlier_choices(results: SweepRuns) -> Iterator[str]:
     if earlier := sum(configuration.state == "superseded" for configuration in results.sweep.configurations.values()):
         what = "The fresh seeds were also run" if results.sweep.spec.splits else "The test split was also scored"
         yield f"{what} for {earlier} earlier choice(s) of this sweep."
-
-
-def _choice(results: SweepRuns, search: SearchInfo, best: Configuration, ranked: list[Configuration]) -> str:
-    tested = results.tested_choice(search)
-    whose = f"Repeat {search.repeat} of the search" if search.repeat else "The search"
-    note = f"{whose} chose {best.label}{f' on {search.dataset}' if search.dataset else ''}."
-    if best is not ranked[0]:
-        return f"{note} It has since been overtaken by {ranked[0].label}: run the sweep again to test that one."
-    if tested and not tested.ignores_seed and (fresh := results.values(tested, results.metric)):
-        before, after = number(results.score(best)), number(statistics.fmean(fresh))
-        note += f" Its {results.metric} was {before} in the search, and {after} on fresh seeds."
-    return " ".join([note, *_limits(results)]) + _ties(results, ranked) + _higher_mean(results, ranked)
-
-
-def _higher_mean(results: SweepRuns, ranked: list[Configuration]) -> str:
-    """Why the choice may not be the top of the table."""
-    top = max(ranked, key=lambda one: results.sign * results.score(one))
-    if top is ranked[0]:
-        return ""
-    limits = " within those limits" if any(_limits(results)) else ""
-    how = (
-        ", which also counts similar configurations"
-        if ranked[0].chosen_by == "estimate" or results.sweep.estimates
-        else ""
-    )
-    return f" {top.label} has a better mean, but the choice is the best estimate{limits}{how}."
-
-
-def _ties(results: SweepRuns, ranked: list[Configuration]) -> str:
-    tied = results.tied_with_the_best(ranked)
-    if not tied:
-        return ""
-    return f" It is tied with {counted(len(tied), 'other')}, which the search's seeds cannot tell from it."
-
-
-def _budgets(results: SweepRuns) -> Iterator[str]:
-    budgets, tuned = {}, []
-    for search in results.sweep.manifest.searches:
-        tried, tested = results.tried_in(search), results.tested_choice(search)
-        if len(tried) > 1 and tested:
-            tuned.append(tested)
-            is_whole, runs = len(tried) >= search.size, results.sweep.spec.search.runs
-            budgets[
-                f"{search.title} was tuned over {len(tried)} configurations ({duration(results.seconds(tried))})"
-            ] = math.inf if is_whole else runs or len(tried)
-    untuned = dict.fromkeys("the baseline" if one.baseline else one.label for one in results.final if one not in tuned)
-    if budgets and len(results.final) > 1:
-        # A space that was tried whole needs no more.
-        is_equal = not untuned and len(set(budgets.values()) - {math.inf}) <= 1
-        rest = f", while {_not_tuned(untuned)}" if untuned else ""
-        each = listing(budgets)
-        if len(budgets) > MAX_BUDGETS_LISTED:
-            counts = sorted({len(results.tried_in(search)) for search in results.sweep.manifest.searches})
-            each = f"the {len(budgets)} searches tried {' or '.join(map(str, counts))} configurations each"
-        size = f" of {results.sweep.spec.search.runs} runs" if is_equal and results.sweep.spec.search.runs else ""
-        yield Advice(f"{'Equal' if is_equal else 'Unequal'} budgets{size}: {each}{rest}.")
 
 
 def _counts(results: SweepRuns) -> Iterator[str]:
@@ -314,7 +137,7 @@ def _counts(results: SweepRuns) -> Iterator[str]:
     shown = {int(seed) for configuration in results.final for seed in configuration.runs}
     if dropped := [seed for seed in sweep.manifest.tested_seeds if seed not in shown]:
         yield f"{len(dropped)} seed(s) were dropped after their results were seen: {listing(dropped)}."
-    if runs_left(results):
+    if state_of(results, is_running=False).left:
         yield "The sweep is not finished."
     if sweep.spec.params_from:
         yield f"The arms start from the settings that the search '{sweep.spec.params_from}' chose."
@@ -324,7 +147,7 @@ def _dead_knobs(results: SweepRuns) -> Iterator[str]:
     """Settings whose change alone never changed one bit of a result."""
     diagnostics = tuple(start for facts in results.method_facts for start in facts.diagnostics)
 
-    searched = [one for search in results.sweep.manifest.searches for one in results.scored_in(search)]
+    searched = [one.configuration for search in results.searches for one in search.scored]
     configurations = searched or results.complete(results.final)
 
     def gives_one_result(group: list[Configuration]) -> bool:

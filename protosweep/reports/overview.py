@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from protosweep.analysis.sigma import OVERALL, SigmaTable
 from protosweep.errors import counted, listing
-from protosweep.reports import notes, search_view, state
+from protosweep.reports import search_text, search_view, state
 from protosweep.reports.document import Grid
 from protosweep.reports.results import SweepResults
 
@@ -69,10 +69,12 @@ def of_table(table: SigmaTable) -> Overview:
 
 def _next_step(results: SweepResults) -> str:
     name = shlex.quote(results.sweep.name)
-    if results.is_running:
+    if results.state.how == "is running":
         return (
             f"The sweep is still running, so these figures will change. `protosweep report {name}` updates this page."
         )
+    if error := results.state.error:
+        return f"Mend the cause, and then run the sweep again: {error.rstrip('.')}."
     if failed := [run for run in results.all_runs if run.state == "failed"]:
         return (
             f"{counted(len(failed), 'run')} failed. See why with `protosweep logs {failed[0].id[:10]}`, "
@@ -89,9 +91,9 @@ def of_sweep(results: SweepResults) -> Overview:
     configurations = results.final or results.searched
     if results.final and results.table.rows:
         compared = _compared(results.table)
-    elif results.searched:
+    elif results.searched and not results.final:
         methods = listing(dict.fromkeys(one.method for one in results.searched))
-        tried = counted(len(results.searched), "configuration")
+        tried = counted(sum(len(search.tried) for search in results.searches), "configuration")
         compared = f"This search has tried {tried} of {methods}, by {results.metric}."
     else:
         compared = "No arm has finished all its seeds yet."
@@ -101,6 +103,6 @@ def of_sweep(results: SweepResults) -> Overview:
         or _on(given)
         or " The method reads its own data."
     )
-    chosen = list(notes.choices(results))
+    chosen = list(search_text.choices(results))
     tables = list(state.failures(results)), list(search_view.chosen_settings(results))
     return Overview(compared + data, _next_step(results), chosen, results.sweep.spec.about, *tables)

@@ -60,7 +60,7 @@ class Report:
         self.notes = [note for note in table.notes if note not in overview.chosen]
         glossary = Glossary([*self.terms, *statistical_terms(table)])
         brief = table.in_brief()
-        self.best_arms, self.verdicts = list(standings.best_arms(brief)), brief.verdicts()
+        self.best_arms, self.verdicts = [*standings.best_arms(brief), *table.beside_the_verdict()], brief.verdicts()
         self.standings = list(standings.grids(brief))
         self.method = method_paragraph(table)
         opening = [table.opening(), overview.compared, overview.next_step, table.headline(), *self.verdicts]
@@ -71,6 +71,7 @@ class Report:
             *overview.choices,
             *overview.chosen,
             *self.notes,
+            self.method,
         ]
         self.first_terms = [part for part in glossary.explained(top) if isinstance(part, Term)]
         self.body = [Section(section.title, list(glossary.explained(section.parts))) for section in self.body]

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 from protosweep.analysis.sigma import SigmaTable, how_to_count_examples, sigma_table
 from protosweep.analysis.sweep_cells import SweepCells
+from protosweep.analysis.sweep_state import SweepState, state_of
 from protosweep.errors import InputError, listing
-from protosweep.reports import notes, state
+from protosweep.reports import notes, search_text
 from protosweep.reports.reporting import Reporting
+from protosweep.reports.state import state_sentence
 from protosweep.runs.loading import reporting_named
 from protosweep.store import SweepRecord
 from protosweep.system.progress import say
@@ -24,9 +26,9 @@ class SweepResults(SweepCells):
         self.reportings = reportings
 
     @functools.cached_property
-    def is_running(self) -> bool:
+    def state(self) -> SweepState:
         """The driver holds the sweep's lock while it writes its last report."""
-        return not self.sweep.lock.is_locked and self.sweep.is_running
+        return state_of(self, is_running=not self.sweep.lock.is_locked and self.sweep.is_running)
 
     def _arms(self) -> list[str]:
         """Those that should be in the table. A tuned arm whose search found nothing has no configuration there."""
@@ -43,9 +45,10 @@ class SweepResults(SweepCells):
         table = sigma_table(
             cells, self.baseline, self.directions, self.rule, bool(self.final), datasets, self._arms(), scales
         )
-        table.headlines, table.searches = self.headline_metrics, list(notes.for_a_paper(self))
-        table.state, table.is_partial = state.state_sentence(self, self.is_running), state.runs_left(self) > 0
-        table.state = " ".join([table.state, *notes.on_the_defaults(self)])
+        table.headlines, table.searches = self.headline_metrics, list(search_text.for_a_paper(self))
+        table.costs, table.limits = self.costs(), list(search_text.limits(self))
+        table.state = " ".join([state_sentence(self.state), *notes.on_the_defaults(self)])
+        table.is_partial = self.state.left > 0 and not self.state.error
         table.notes = [*notes.of_sweep(self), *table.notes, *notes.on_searches(table)]
         if not (spec.examples and spec.examples.ignore):
             table.notes += how_to_count_examples(table, HOW_TO_GIVE_EXAMPLES)

@@ -2,40 +2,38 @@
 
 import functools
 import math
-import statistics
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
-from protosweep.analysis.numbers import mean_and_sd, number, settings_text
+from protosweep.analysis.numbers import estimate_texts, settings_text
+from protosweep.analysis.search_facts import SearchFacts, Standing
 from protosweep.analysis.sweep_runs import by_dataset
 from protosweep.reports import figures
 from protosweep.reports.curves import MAX_POINTS, curve_of
 from protosweep.reports.document import Figure, Grid, Part
 from protosweep.reports.results import SweepResults
-from protosweep.search_spaces.space import Range, choices
+from protosweep.search_spaces.space import Range, choices, holds
 from protosweep.statistics import stats
-from protosweep.statistics.seed_offsets import seed_free_means
-from protosweep.store import Configuration, SearchInfo
+from protosweep.store import SearchInfo
 from protosweep.system.progress import duration, size
 
-LISTED = 20
+LISTED, MAX_UNSCORED = 20, 200
 MAX_CHOICES_SHOWN, MAX_SEARCHES_DRAWN = 12, 12
 SEARCH_SECTION, MATTERED_SECTION = "The search", "Which setting mattered"
 
 
 def search_parts(results: SweepResults) -> Iterator[Part]:
-    searches = results.sweep.manifest.searches
-    if len(searches) > MAX_SEARCHES_DRAWN:
+    if len(results.searches) > MAX_SEARCHES_DRAWN:
         yield f"Only the first {MAX_SEARCHES_DRAWN} searches have figures. runs.csv has every run of the others."
-    for search in searches:
-        tried = results.tried_in(search)
-        if len(tried) > 1 and results.scored_in(search):
-            yield from of_search(search, _parts(results, search, tried))
+    for search in results.searches:
+        if len(search.tried) > 1 and search.scored:
+            yield from of_search(search.info, _parts(results, search))
 
 
-def is_drawn(results: SweepResults, search: SearchInfo) -> bool:
-    return search in results.sweep.manifest.searches[:MAX_SEARCHES_DRAWN]
+def is_drawn(results: SweepResults, search: SearchFacts) -> bool:
+    return search in results.searches[:MAX_SEARCHES_DRAWN]
 
 
 def of_search(search: SearchInfo, parts: Iterable[Part]) -> Iterator[Part]:
@@ -49,135 +47,139 @@ def of_search(search: SearchInfo, parts: Iterable[Part]) -> Iterator[Part]:
         yield prefix + part if isinstance(part, str) else part
 
 
-def _parts(results: SweepResults, search: SearchInfo, tried: list[Configuration]) -> Iterator[Part]:
-    ranked, scored = results.best_first(tried), results.scored_in(search)
-    listed, choice = results.ranked_in(search)[:LISTED], results.choice_of(search)
-    yield _grid(results, f"The best configurations: {len(listed)} of {len(tried)} tried", listed)
-    if front := results.front(search):
-        yield _grid(results, "The Pareto front", front)
-    if ranked:
-        yield from _luck(results, ranked, len(tried))
+def _parts(results: SweepResults, search: SearchFacts) -> Iterator[Part]:
+    listed = search.scored[:LISTED]
+    yield _grid(results, search, f"The best configurations: {len(listed)} of {len(search.tried)} tried", listed)
+    if search.front:
+        yield _grid(results, search, "The Pareto front", search.front)
+    if unscored := search.with_outcome("stopped early", "diverged", "failed"):
+        rows = [[one.configuration.label, one.outcome, _last_point(results, one)] for one in unscored[:MAX_UNSCORED]]
+        title = f"The configurations without a score: {len(rows)} of {len(unscored)}"
+        yield Grid(title, ["configuration", "outcome", f"last {results.metric}"], rows, folded=len(rows) > LISTED)
+    yield from _luck(search)
     if not is_drawn(results, search):
         return
-    yield _best_so_far(results, tried, scored)
-    if any(run.record and run.record.history for one in tried if one.stopped_share for run in results.runs(one)):
-        yield _stopped_curves(results, tried, choice)
+    yield _best_so_far(results, search)
+    if any(run.record and run.record.history for one in search.tried if one.stopped_share for run in results.runs(one)):
+        yield _stopped_curves(results, search)
     for place, other in enumerate(results.sweep.objectives[1:], 1):
-        means = results.means_on_shared_seeds(scored)
         paint = functools.partial(
             figures.score_and_cost,
-            points=[(own[place], own[0]) for own in means],
-            on_the_front=[one in front for one in scored],
-            is_chosen=[one is choice for one in scored],
+            marks=[_mark(search, one, one.estimates[place].value, one in search.front) for one in search.scored],
+            limits=[end for end in search.limits[other].ends if math.isfinite(end)] if other in search.limits else [],
             x=other,
             y=results.metric,
         )
-        caption = f"{results.metric} against {other}. Each mark is a configuration's mean on the seeds that all share."
+        caption = f"{results.metric} against {other}. Each mark is a configuration's estimate, with its interval."
         yield figures.draw("pareto" if place == 1 else f"pareto{place}", caption, paint)
 
 
-def _grid(results: SweepResults, title: str, configurations: list[Configuration]) -> Grid:
-    rows = []
-    for one in configurations:
-        scores = list(results.scores(one).values())
-        others = [f"{mean:.4g}" for mean in results.means_so_far(one)[1:]]
-        seconds = _epoch_time(results.seconds([one]) / len(scores))
-        seeds = f"{len(scores)} of {len(one.runs)}"
-        rows.append([one.label, mean_and_sd(stats.summarise(scores)), *others, seeds, seconds])
-    chosen = {(row, 0) for row, one in enumerate(configurations) if one.state == "chosen"}
-    return Grid(title, ["configuration", *results.sweep.objectives, "seeds", "a run takes"], rows, chosen)
+def _estimate_texts(search: SearchFacts) -> dict[str, tuple[str, ...]]:
+    """By the configuration's key, and then by objective. They read the same in every table."""
+    columns = [estimate_texts(own) for own in zip(*(one.estimates for one in search.scored), strict=True)]
+    return dict(zip((one.configuration.key for one in search.scored), zip(*columns, strict=True), strict=True))
 
 
-def _comparable_means(results: SweepResults, scored: list[Configuration]) -> tuple[list[float], str]:
-    """Plain means would flatter those that went on to a seed that is good for all. With a remark for a caption."""
-    by_seed = [results.scores(one) for one in scored]
-    means = seed_free_means(by_seed).tolist()
-    is_plain = np.allclose(means, [statistics.fmean(own.values()) for own in by_seed], atol=0)
-    return means, "" if is_plain else " Those with fewer seeds are corrected for what each seed adds to all."
+def _grid(results: SweepResults, search: SearchFacts, title: str, standings: list[Standing]) -> Grid:
+    rows, texts = [], _estimate_texts(search)
+    for one in standings:
+        seconds = _epoch_time(results.seconds([one.configuration]) / one.seeds)
+        seeds = f"{one.seeds} of {len(one.configuration.runs)}"
+        rows.append([one.configuration.label, *texts[one.configuration.key], seeds, seconds, search.remark_on(one)])
+    estimates = [f"{metric}, estimate" for metric in results.sweep.objectives]
+    return Grid(title, ["configuration", *estimates, "seeds", "a run takes", "remark"], rows)
 
 
-def setting_figures(results: SweepResults, search: SearchInfo, keys: Iterable[str]) -> Iterator[Figure]:
-    """Every configuration that has a score, however many seeds it has."""
-    choice = results.choice_of(search)
-    scored = [one for one in results.tried_in(search) if results.scores(one)]
-    means, remark = _comparable_means(results, scored)
+def _last_point(results: SweepResults, standing: Standing) -> str:
+    ended = [run.record for run in results.runs(standing.configuration) if run.record and run.state != "done"]
+    curve = ended[0].curve_of(results.metric) if ended else []
+    return f"{curve[-1][1]:.4g} at step {curve[-1][0]:.10g}" if curve else "–"
+
+
+def _mark(search: SearchFacts, standing: Standing, value: Any, stands_out: bool) -> figures.Mark:
+    estimate = standing.estimates[0]
+    is_chosen = search.has_chosen and standing.configuration is search.choice
+    return figures.Mark(value, estimate.value, estimate.half or 0.0, stands_out, is_chosen)
+
+
+def setting_figures(results: SweepResults, search: SearchFacts, keys: Iterable[str]) -> Iterator[Figure]:
+    space = search.info.space
     for key in keys:
-        domain = search.space[key]
-        tried = [
-            figures.Tried(one.values[key], mean, len(results.scores(one)) == len(one.runs), one is choice)
-            for one, mean in zip(scored, means, strict=True)
-            if key in one.values
+        domain = space[key]
+        own = [one for one in search.standings.values() if key in one.configuration.values]
+        own = [one for one in own if holds(domain, one.configuration.values[key])]
+        marks = [
+            _mark(search, one, one.configuration.values[key], one.outcome == "all seeds")
+            for one in own
+            if one.estimates
         ]
+        unscored: dict[str, list[Any]] = {}
+        for one in own:
+            if not one.estimates and one.outcome != "unfinished":
+                unscored.setdefault(one.outcome, []).append(one.configuration.values[key])
         listed = [] if isinstance(domain, Range) else choices(domain)
-        listed = sorted(listed, key=lambda value: value if isinstance(value, int | float) else math.inf)
-        if tried:
+        if marks:
             paint = functools.partial(
                 figures.scores_by_setting,
-                tried=tried,
-                listed=listed,
+                marks=marks,
+                unscored=unscored,
+                listed=sorted(listed, key=lambda value: value if isinstance(value, int | float) else math.inf),
                 log=getattr(domain, "log", False),
                 sign=results.sign,
                 x=key,
                 y=results.metric,
             )
-            caption = f"{results.metric} by {key}. Each mark is a configuration, and the other settings vary too."
-            yield figures.draw(f"sensitivity-{list(search.space).index(key)}", caption + remark, paint, 2.4)
+            caption = f"{results.metric} by {key}, as each configuration's estimate. The other settings vary too."
+            yield figures.draw(f"sensitivity-{list(space).index(key)}", caption, paint, 2.4)
 
 
 def chosen_settings(results: SweepResults) -> Iterator[Grid]:
     rows = []
-    for search in results.sweep.manifest.searches:
-        choice, tested = results.choice_of(search), results.tested_choice(search)
-        if choice and choice.values:
-            searched = results.values(choice, results.metric) if choice is not tested else []
-            fresh = results.values(tested, results.metric) if tested else []
-            means = [number(statistics.fmean(own)) if own else "–" for own in (searched, fresh)]
-            name = tested.name if tested else search.title
-            rows.append([name, settings_text(choice.values), str(len(results.tried_in(search))), *means])
+    for search in results.searches:
+        if search.choice and search.choice.values:
+            searched = _estimate_texts(search).get(search.choice.key, ["–"])
+            fresh = results.estimate_of(search.tested, results.metric) if search.tested else None
+            name = search.tested.name if search.tested else search.info.title
+            about = [name, settings_text(search.choice.values), str(len(search.tried))]
+            rows.append([*about, searched[0], estimate_texts([fresh])[0] if fresh else "–"])
     if rows:
-        title = "The chosen settings" if results.final else "The best settings so far"
+        is_over = all(search.has_chosen for search in results.searches if search.choice)
         header = ["arm", "settings", "configurations tried", f"{results.metric} in the search", "on fresh seeds"]
+        title = "The chosen settings" if is_over else "The best settings so far"
         yield Grid(title, header, rows, folded=len(rows) > MAX_CHOICES_SHOWN)
 
 
-def _luck(results: SweepResults, ranked: list[Configuration], tried: int) -> Iterator[str]:
-    spreads = [stats.summarise(results.values(configuration, results.metric)) for configuration in ranked[:50]]
-    if spreads[0].sd is not None:
-        error = (statistics.fmean((one.sd or 0) ** 2 for one in spreads) / spreads[0].n) ** 0.5
-        luck = stats.expected_luck(tried)
+def _luck(search: SearchFacts) -> Iterator[str]:
+    if len(search.scored) > 1 and search.scored[0].estimates[0].half:
         yield (
-            f"If all {tried} configurations were equal and independent, the best would still look {luck:.2f} "
-            f"standard errors too good: {number(luck * error)} here. That is why only fresh seeds are reported."
+            f"If all {len(search.scored)} configurations with a score were equal, the best would still look about "
+            f"{stats.expected_luck(len(search.scored)):.1f} standard errors too good. Fresh seeds have no such luck."
         )
 
 
-def _best_so_far(results: SweepResults, tried: list[Configuration], in_order: list[Configuration]) -> Figure:
-    sign = results.sign
-    means, remark = _comparable_means(results, in_order)
-    scores = [sign * mean for mean in means]
-    places = {configuration.key: place for place, configuration in enumerate(tried, 1)}
-    series = {"best so far": ([places[one.key] for one in in_order], sign * np.maximum.accumulate(scores))}
-    if results.sweep.spec.search.sampler == "random" and len(results.complete(tried)) == len(tried):
+def _best_so_far(results: SweepResults, search: SearchFacts) -> Figure:
+    sign, standings = results.sign, enumerate(search.standings.values(), 1)
+    scores = {place: sign * one.estimates[0].value for place, one in standings if one.estimates}
+    series = {"best so far": (list(scores), sign * np.maximum.accumulate(list(scores.values())))}
+    if all(one.outcome == "all seeds" and one.configuration.proposer == "random" for one in search.standings.values()):
         counts = np.unique(np.linspace(1, len(scores), 40).astype(int)).tolist()
-        series["expected best"] = counts, np.array([sign * stats.expected_best(scores, n) for n in counts])
+        series["expected best"] = counts, np.array([sign * stats.expected_best([*scores.values()], n) for n in counts])
     paint = functools.partial(figures.lines, series=series, x="configurations tried", y=results.metric)
-    caption = "The best mean so far, over the seeds that each configuration ran."
-    return figures.draw("best-so-far", caption + remark, paint)
+    return figures.draw("best-so-far", "The best estimate among the configurations tried up to there.", paint)
 
 
-def _stopped_curves(results: SweepResults, tried: list[Configuration], choice: Configuration | None) -> Figure:
-    kinds: dict[str, list[np.ndarray]] = {
-        "stopped early": [],
-        "ran to its end": [],
-        "taken up again": [],
-        "the choice": [],
-    }
-    for one in tried:
+def _stopped_curves(results: SweepResults, search: SearchFacts) -> Figure:
+    names = ("stopped early", "ran to its end", "taken up again", "the choice")
+    kinds: dict[str, list[np.ndarray]] = {name: [] for name in names}
+    for one in search.tried:
         for run in results.runs(one)[:1]:
             if run.record and run.state in ("done", "pruned") and (curve := curve_of(run.record, results.metric)).size:
-                whole = "the choice" if one is choice else "taken up again" if one.stopped_share else "ran to its end"
-                places = np.unique(np.linspace(0, curve.shape[1] - 1, MAX_POINTS).astype(int))
-                kinds["stopped early" if run.state == "pruned" else whole].append(curve[:, places])
+                kind = "taken up again" if one.stopped_share else "ran to its end"
+                if run.state == "pruned":
+                    kind = "stopped early"
+                elif search.has_chosen and one is search.choice:
+                    kind = "the choice"
+                kinds[kind].append(curve[:, np.unique(np.linspace(0, curve.shape[1] - 1, MAX_POINTS).astype(int))])
     paint = functools.partial(figures.stopped_curves, kinds=kinds, x="step", y=results.metric)
     return figures.draw("stopped-curves", f"{results.metric} along each configuration's first run.", paint)
 

@@ -1,7 +1,7 @@
 """Who wins where: a row for each arm, and a column for each data set or metric. The page and the LaTeX share it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from protosweep.analysis.numbers import mean_and_sd
 from protosweep.analysis.sigma import SigmaTable
@@ -9,17 +9,19 @@ from protosweep.errors import listing
 from protosweep.reports.document import Grid
 from protosweep.statistics.rows import Row
 
-TUNED, CAVEAT, DIFFERS = "†", "‡", "*"
+TUNED, CAVEAT = "†", "‡"
+VERDICTS = {"better": "△", "worse": "▽"}
 
 
 @dataclass
 class Standings:
-    """Each column has its rows by arm. `metric` is empty where the columns are metrics."""
+    """Each column has its rows by arm. `metric` is empty where the columns are metrics. `costs` follow those."""
 
     metric: str
     columns: dict[str, dict[str, Row]]
     arms: list[str]
     has_splits: bool
+    costs: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @property
     def rows(self) -> list[Row]:
@@ -42,8 +44,8 @@ class Standings:
         marks, sentences = "".join(map(self.marks, self.arms)), []
         if any(row.bold for row in self.rows):
             sentences.append("Bold cannot be told from the best.")
-        if any(map(differs, self.rows)):
-            sentences.append(f"{DIFFERS} differs from {baseline} (corrected p < 0.05).")
+        if used := [f"{mark} {outcome}" for outcome, mark in VERDICTS.items() if mark in map(mark_of, self.rows)]:
+            sentences.append(f"{', '.join(used)} than {baseline} (corrected p < 0.05).")
         if TUNED in marks:
             sentences.append(f"{TUNED} tuned on {'validation data' if self.has_splits else 'other seeds'}.")
         if CAVEAT in marks:
@@ -51,8 +53,8 @@ class Standings:
         return " ".join(sentences)
 
 
-def differs(row: Row) -> bool:
-    return row.outcome in ("better", "worse")
+def mark_of(row: Row) -> str:
+    return VERDICTS.get(row.outcome or "", "")
 
 
 def with_arrow(row: Row) -> str:
@@ -72,7 +74,7 @@ def standings_of(table: SigmaTable) -> list[Standings]:
             for metric in table.metrics
         ]
     columns = {with_arrow(next(iter(block.values()))): block for block in blocks.values()}
-    return [Standings("", columns, arms, has_splits)] if columns else []
+    return [Standings("", columns, arms, has_splits, table.cost_texts(*datasets))] if columns else []
 
 
 def grids(table: SigmaTable) -> Iterator[Grid]:
@@ -84,9 +86,17 @@ def grids(table: SigmaTable) -> Iterator[Grid]:
                 row = column.get(arm)
                 if row and row.bold:
                     bold.add((place, len(rows[-1])))
-                rows[-1].append(mean_and_sd(row.summary) + (DIFFERS if differs(row) else "") if row else "no result")
+                beside = [one.summary for one in column.values()]
+                rows[-1].append(f"{mean_and_sd(row.summary, beside)} {mark_of(row)}".strip() if row else "no result")
+            rows[-1] += [texts.get(arm, "") for texts in standings.costs.values()]
         title = with_arrow(standings.rows[0]) if standings.metric else ""
-        yield Grid(title, ["arm", *standings.columns], rows, bold, legend=standings.legend(str(table.baseline)))
+        yield Grid(
+            title,
+            ["arm", *standings.columns, *standings.costs],
+            rows,
+            bold,
+            legend=standings.legend(str(table.baseline)),
+        )
 
 
 def best_arms(table: SigmaTable) -> Iterator[str]:
@@ -99,7 +109,8 @@ def best_arms(table: SigmaTable) -> Iterator[str]:
         best = max(leaders, key=lambda row: row.sign * row.summary.mean if row.summary else 0)
         rivals = [row.cell.method for row in leaders if row is not best]
         where = "Over all the data sets, " if best.cell.parts else f"On {dataset}, " if dataset else ""
-        among = " of the arms with a result" if any(place == dataset for place, _ in table.lacking) else ""
+        lacks_one = any(place == dataset or best.cell.parts for place, _ in table.lacking)
+        among = " of the arms with a result" if lacks_one else ""
         noise = "the noise" if all(row.test.examples for row in rows if row.test) else "the noise between seeds"
         rest = f", but cannot be told from {listing(rivals)}" if rivals else f", by more than {noise}"
         yield f"{where}{best.cell.method} has the best {metric}{among}{rest}."

@@ -34,9 +34,19 @@ def statistical_terms(table: SigmaTable) -> list[Term]:
             r"in the search\b.* on fresh seeds",
             "The search picks the best of many noisy scores, so its choice usually scores less on fresh seeds.",
         ),
+        Term("stopped early", "stopped early", "A run that trailed the others, or diverged, and was ended there."),
         Term(
-            "pruned", r"[1-9]\d* pruned", "A pruned run was stopped early, because it trailed the others or diverged."
+            "estimate",
+            r"\bestimate\b|in the search\b",
+            "What the search expects of a configuration, with a 95% interval from the noise between seeds. It counts "
+            "what each seed adds to all, and similar configurations too where a Gaussian process gave out the seeds. "
+            "Two are tied if their intervals cannot tell them apart.",
         ),
+        Term(
+            "Gaussian process", "Gaussian.process", "A model that predicts scores from the settings, with error bars."
+        ),
+        Term("TPE", r"\bTPE\b", "Optuna's sampler, which proposes settings like those of the best runs so far."),
+        Term("margin", r"\bmargin\b", "The largest difference that you would call no difference."),
         Term(
             "skipped",
             r"skipped as",

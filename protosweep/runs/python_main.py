@@ -108,7 +108,7 @@ def _sealed(order: dict[str, Any]) -> Any:
 
 def _ending_of_a_run(order: dict[str, Any], stop_file: Path) -> dict[str, Any]:
     job, workspace = Job.from_json(order["job"]), Workspace(Store(order["home"]), *order["site"])
-    workspace.echo, workspace.stop_requested = False, stop_file.exists
+    workspace.echo, workspace.shows_epochs, workspace.stop_requested = False, order["shows_epochs"], stop_file.exists
     attempt = Attempt(job, typed(Record, order["record"]), workspace)
     if job.timeout:
         # This ends a hang in C code too, and prints where each thread was.

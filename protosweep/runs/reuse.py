@@ -48,7 +48,7 @@ def with_its_run(job: Job, method: Method, edits: Sequence[Edit], own_runs: Call
         if again and again.state == "done":
             return replace(job, id=again.id, reading=again, read_from=record.id)
     for record in [one for one in records if one.state != "done"]:
-        if _sources_in(record.own_code) == _sources_in(method.own_code) and _can_go_on(record, snapshot):
+        if _sources_in(record.own_code) == _sources_in(method.own_code) and _can_go_on(record, snapshot, edits):
             return replace(job, id=record.id)
     new = digest([key, version_of(snapshot), method.own_code.get("read")])
     while any(record.id == new for record in records):  # the version does not cover all that a run can read
@@ -62,18 +62,19 @@ def _sources_in(own_code: Mapping[str, Any]) -> dict[str, Any]:
     return {metric: source.model_dump(exclude={"keep", "leads"}) for metric, source in sources.items()}
 
 
-def _can_go_on(record: Record, snapshot: Snapshot) -> bool:
+def _can_go_on(record: Record, snapshot: Snapshot, edits: Sequence[Edit]) -> bool:
     """Its checkpoints are of use only if they came from the same inputs."""
     then = stored_snapshot(snapshot.store, record.snapshot)
-    if then is None or changed_reads(record, snapshot):
+    if then is None or changed_reads(record, snapshot, edits):
         return False
-    return not changes_in(inputs_of(notes_in(snapshot.store.run_folder(record.id).journal), then), snapshot)
+    so_far = inputs_of(notes_in(snapshot.store.run_folder(record.id).journal), then)
+    return not changed_reads(replace(record, reads=so_far), snapshot, edits)
 
 
 def store_reading(again: Record, source_id: str, store: Store) -> None:
     """A run that is read in another way is a run of its own, so that no other sweep's table changes.
 
-    Its weights and other large files are hard links, which take no room. A `test_command` may write over small ones.
+    Its weights and other large files are hard links, which take no room, until a `test_command` is to run there.
     """
     with store.lock(f"run-{again.id}"):
         if store.record(again.id) is None:

@@ -12,6 +12,7 @@ from protosweep.search.model import Beliefs, Look, SeedModel
 from protosweep.search.trials import Task, Trial
 from protosweep.search_spaces.coordinates import Coordinates
 from protosweep.statistics.seed_offsets import seed_free_means
+from protosweep.statistics.stages import Stages
 
 MAX_MODELLED = 150  # configurations. A Gaussian process takes the cube of their number in time
 BEST_OF_MANY = 60  # beyond that it proposes nothing, and only has to tell the best ones apart
@@ -48,8 +49,9 @@ def _fitted_logs(
 class Estimates:
     """Of the `known` trials, which have a result. A model is made when it is first needed."""
 
-    def __init__(self, task: Task, coordinates: Coordinates, known: list[Trial], stages: int = 0) -> None:
-        self.task, self.coordinates, self.known, self.stages = task, coordinates, known, stages
+    def __init__(self, task: Task, coordinates: Coordinates, known: list[Trial], stages: Stages | None) -> None:
+        self.task, self.coordinates, self.known = task, coordinates, known
+        self.stages = len(stages.steps) if stages else 0
         self.trials = _modelled(task, known)
         self.places = {trial: place for place, trial in enumerate(self.trials)}
 
@@ -102,9 +104,7 @@ class Estimates:
         return [trial for trial in ranked if self.task.may_choose(trial)]
 
     def in_the_metric(self) -> dict[Trial, float]:
-        """For those that have a score. Nothing, if nobody has needed the model yet."""
-        if "model" not in vars(self) or not any(trial.scores for trial in self.trials):
-            return {}
+        """For those that have a score."""
         found = self.model.in_the_metric(self.beliefs.means).tolist()
         return {trial: found[place] for trial, place in self.places.items() if trial.scores}
 

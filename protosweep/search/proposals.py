@@ -14,7 +14,7 @@ from protosweep.search_spaces.space import Choices, condition, grid
 from protosweep.system.files import derive_seed, digest
 
 FIRST_AT_RANDOM = 6
-FIRST_AT_RANDOM_WITH_STAGES = 24  # most of them are stopped, and so are cheap
+FIRST_AT_RANDOM_WITH_STAGES = 24  # most of them are stopped, and so are cheap. At most a third of the trials
 FEWEST_RESULTS = 2  # a Gaussian process learns nothing from fewer
 TRIES = {"model": 5, "tpe": 5, "random": 200}  # to find a new configuration, before the next of these is asked
 
@@ -78,7 +78,9 @@ class Proposals:
         if kind == "tpe" and results >= min(max(self.task.trials // 3, 3), 10):
             return ["tpe", "random"]
         # Those under way count as drawn, or many workers would spend most of a small budget at random.
-        at_random = FIRST_AT_RANDOM_WITH_STAGES if has_stages else FIRST_AT_RANDOM
+        at_random = FIRST_AT_RANDOM
+        if has_stages:
+            at_random = max(at_random, min(FIRST_AT_RANDOM_WITH_STAGES, self.task.trials // 3))
         if kind == "auto" and results >= FEWEST_RESULTS and results + pending >= at_random:
             return ["tpe" if is_a_start or results + pending > MAX_MODELLED else "model", "random"]
         return ["random"]

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from protosweep.search.estimates import Estimates
 from protosweep.search.proposals import NewSampler, Proposals
-from protosweep.search.trials import Past, Task, Trial
+from protosweep.search.trials import Past, StageKeeper, Task, Trial
 from protosweep.search_spaces.coordinates import Coordinates
 from protosweep.search_spaces.space import size
 from protosweep.statistics.stages import Curve, Stages
 from protosweep.statistics.stats import least_clear_gap
 
 CHANCE_TO_WIN = 0.1
-STOPPED_COST_FOR_EACH_WHOLE = 2  # in runs
+STOPPED_COST_FOR_EACH_WHOLE = 3  # in runs
 FEWEST_TO_WEIGH = 6  # configurations with a result, before a seed is weighed against a new one
 
 
@@ -39,11 +39,9 @@ class Search:
         self._pending: dict[int, Trial] = {}  # those of which the sampler has not heard yet
         self._changed: dict[int, Trial] = {}
         self._estimates: Estimates | None = None
-        self.stages: Stages | None = None
-        self._longest: Curve = ()
-        self._keeps_best = True  # as far as the whole runs show
+        self._keeper = StageKeeper(task.options)
         for trial in past.trials:
-            self._follow_curves(trial)
+            self._keeper.follow(trial, self.trials.values())
             self._admit(trial)
             self._take_in(trial)
         self._owed = deque(dict.fromkeys(self._owed))
@@ -84,7 +82,7 @@ class Search:
             trial.scores[seed], trial.others[seed], trial.curves[seed] = result[0], result[1:], curve
             self.best = None
         self._running, self._estimates = self._running - 1, None
-        self._follow_curves(trial)
+        self._keeper.follow(trial, self.trials.values())
         if self.options.stopping:  # its other seeds have waited for the first
             self._owed.extend((trial, one) for one in self._seeds_owed_to(trial) if (trial, one) not in self._owed)
         self._take_in(trial)
@@ -103,27 +101,14 @@ class Search:
         is_first = seed == self.options.seeds[0] and not trial.scores and not trial.stopped_share
         return is_first and self.options.stopping is not None and min(self.task.trials, self.capacity) > 1
 
-    def _follow_curves(self, trial: Trial) -> None:
-        """The stages lie along the longest whole run."""
-        stopping, seed = self.options.stopping, self.options.seeds[0]
-        if not stopping or not trial.curves.get(seed):
-            return
-        curve, before = trial.curves[seed], self.stages
-        if seed in trial.scores:
-            self._keeps_best &= trial.scores[seed] >= max(value for _, value in curve)
-            self._longest = max(self._longest, curve, key=lambda one: one[-1][0] if one else -math.inf)
-            self.stages = Stages.along(self._longest, stopping.first, stopping.keep, self._keeps_best)
-        for one in [trial, *(self.trials.values() if self.stages != before else ())]:
-            one.at_stages = self.stages.values_of(one.curves.get(seed, ()), seed in one.scores) if self.stages else ()
-
     def take_changed(self) -> list[Trial]:
         """The configurations that were set aside, or taken up again, since the last call."""
         changed, self._changed = self._changed, {}
         return list(changed.values())
 
-    def latest_estimates(self) -> dict[Trial, float]:
-        """Nothing, unless the model has been fitted to the present results."""
-        return self._estimates.in_the_metric() if self._estimates and self.options.buys_seeds else {}
+    @property
+    def stages(self) -> Stages | None:
+        return self._keeper.stages
 
     @property
     def is_exhausted(self) -> bool:
@@ -174,9 +159,7 @@ class Search:
     def _estimated(self) -> Estimates:
         if self._estimates is None:
             known = [trial for number, trial in sorted(self.trials.items()) if number not in self._pending]
-            self._estimates = Estimates(
-                self.task, self.coordinates, known, len(self.stages.steps) if self.stages else 0
-            )
+            self._estimates = Estimates(self.task, self.coordinates, known, self.stages)
         return self._estimates
 
     def _plan_more(self, is_late: bool) -> None:

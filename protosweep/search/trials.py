@@ -1,13 +1,16 @@
 """A search's task, and what it knows of each configuration. Scores are signed here, so that higher is better."""
 
+import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from protosweep import spec
 from protosweep.search_spaces.space import Space
-from protosweep.statistics.stages import Curve
+from protosweep.spec.tested import Tested
+from protosweep.statistics.stages import Curve, Stages
+from protosweep.store import Configuration, Objective, Run
 from protosweep.store.records import State
 
 Values = dict[str, Any]
@@ -33,6 +36,24 @@ class Trial:
     stopped_share: float = 0.0
     has_diverged: bool = False
     at_stages: Sequence[float] = ()  # its first run's values
+
+    @classmethod
+    def stored(cls, configuration: Configuration, runs: Iterable[Run], objectives: Sequence[Objective]) -> "Trial":
+        """From those of its runs that have ended."""
+        trial = cls(configuration.values, configuration.number, stopped_share=configuration.stopped_share)
+        trial.set_aside = configuration.state == "set aside"
+        for run in runs:
+            if run.state == "done":
+                signed = [objective.sign * run.metrics[objective.metric] for objective in objectives]
+                trial.scores[run.seed], *trial.others[run.seed] = signed
+            elif run.state == "failed":
+                trial.unscored[run.seed] = "failed"
+            elif run.state == "pruned" and run.record:
+                trial.unscored[run.seed], trial.has_diverged = "pruned", run.record.has_diverged
+                trial.stopped_share = configuration.stopped_share or 1.0
+            if run.state in ("done", "pruned") and run.record:
+                trial.curves[run.seed] = run.record.curve_of(objectives[0].metric, objectives[0].sign)
+        return trial
 
     @property
     def means(self) -> list[float]:
@@ -67,12 +88,49 @@ class Trial:
         return len(self.unscored) > len(self.running)
 
 
+class StageKeeper:
+    """Keeps the stages along the longest whole run, and each trial's values there."""
+
+    def __init__(self, options: spec.Search) -> None:
+        self.stopping, self.seed = options.stopping, options.seeds[0]
+        self.stages: Stages | None = None
+        self._without_bars: Stages | None = None
+        self._whole: dict[Trial, float] = {}  # the first seed's scores
+        self._longest: Curve = ()
+        self._keeps_best = True  # as far as the whole runs show
+
+    def follow(self, trial: Trial, others: Iterable[Trial]) -> None:
+        stopping, seed, before = self.stopping, self.seed, self._without_bars
+        if not stopping or not (curve := trial.curves.get(seed)):
+            return
+        if seed in trial.scores:
+            self._whole[trial] = trial.scores[seed]
+            self._keeps_best &= trial.scores[seed] >= max(value for _, value in curve)
+            self._longest = max(self._longest, curve, key=lambda one: one[-1][0] if one else -math.inf)
+            self._without_bars = Stages.along(self._longest, stopping.first, stopping.keep, self._keeps_best)
+        stages = self.stages = self._without_bars
+        for one in [trial, *(others if stages != before else ())]:
+            one.at_stages = stages.values_of(one.curves.get(seed, ()), seed in one.scores) if stages else ()
+        if stages:
+            ranked = sorted(self._whole, key=lambda one: (-self._whole[one], one.number))
+            self.stages = stages.with_bars([one.at_stages for one in ranked if len(one.at_stages) == len(stages.steps)])
+
+
+def signed_limits(tested: Tested | None, objectives: Iterable[Objective]) -> list[tuple[float, float]]:
+    """For each of these further objectives, the least and the greatest signed mean that a choice may have."""
+    found = []
+    for objective in objectives:
+        limit = tested.choose.get(objective.metric) if tested else None
+        low, high = sorted(objective.sign * end for end in (limit.ends if limit else (-math.inf, math.inf)))
+        found.append((low, high))
+    return found
+
+
 @dataclass(frozen=True)
 class Task:
     """What is searched, and for at most how many configurations.
 
-    `starts` are tried after those of the options. `limits` has, for each further objective, the least and the greatest
-    signed mean that the choice may have.
+    `starts` are tried after those of the options. `limits` are as `signed_limits` gives them.
     """
 
     space: Space

@@ -8,7 +8,7 @@ compare:
   arms:
     clip: {method: clip}
     clip-plain: {method: clip, template: "a photo of a {class}."}
-    clip-ensemble: {method: clip-ensemble}
+    clip-ensemble: {method: clip-ensemble, templates: short}
     atoms: {arity: 1}
     prior: {aggregate: prior}
     prior-avg: {aggregate: prior, compose: avg}

@@ -6,7 +6,7 @@ compare:
   baseline: clip
   arms:
     clip: {method: clip}
-    clip-ensemble: {method: clip-ensemble}
+    clip-ensemble: {method: clip-ensemble, templates: short}
     zero: {method: zero}
     tpt: {method: tpt}
     c-tpt: {method: c-tpt}

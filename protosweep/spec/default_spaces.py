@@ -20,6 +20,7 @@ class Kept:
 
     `settings` are by a method's name and version, and `spaces` by its name. `studies` has overrides for packaged specs.
     `signs` are the directions that were assumed for its metrics, and `row_name` starts the labels in its table.
+    With `whole_runs`, its searches stop no run early unless the spec asks for that.
     """
 
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -27,6 +28,7 @@ class Kept:
     studies: dict[str, list[str]] = field(default_factory=dict)
     signs: dict[str, int] = field(default_factory=dict)
     row_name: str = ""
+    whole_runs: bool = False
 
     @property
     def has_defaults(self) -> bool:

@@ -79,6 +79,8 @@ class Spec(OwnCode):
     @kept.setter
     def kept(self, kept: Kept) -> None:
         self._kept = kept
+        if kept.whole_runs and self.search.prune is None:
+            self.search = self.search.model_copy(update={"prune": False})
 
     @property
     def never_active(self) -> list[str]:

@@ -77,7 +77,11 @@ class Search(Section):
         None, description="Which way the metric is better. By default its name, `minimize` and `maximize` decide."
     )
     race: bool = Field(True, description="Run a further seed only where it is worth a run. If false, run every seed.")
-    prune: bool | Prune = Field(False, description="Stop runs that trail early: `true`, or `{first: 0.33, keep: 0.5}`.")
+    prune: bool | Prune | None = Field(
+        None,
+        description="Stop runs that trail early: `true`, `false`, or `{first: 0.33, keep: 0.5}`. "
+        "It is on by default under `sampler: auto`, with one objective and `race` on.",
+    )
     repeats: int = Field(
         1, ge=1, le=100, description="Run each search this often, for a claim about methods. 5 is a good number."
     )
@@ -95,7 +99,11 @@ class Search(Section):
 
     @property
     def stopping(self) -> Prune | None:
-        return Prune() if self.prune is True else self.prune or None
+        """It is no default with several objectives, as a run that trails in one may lead in another."""
+        if isinstance(self.prune, Prune):
+            return self.prune
+        by_default = self.sampler == "auto" and self.race and not self.other_metrics
+        return Prune() if self.prune or (self.prune is None and by_default) else None
 
     @property
     def buys_seeds(self) -> bool:

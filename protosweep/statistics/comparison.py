@@ -52,6 +52,7 @@ class Test:
     p: float | None = None
     p_holm: float | None = None
     level: float = stats.LEVEL
+    is_narrow: bool = False  # only Holm's rule shows the difference
 
     @classmethod
     def of(cls, arm: Cell, baseline: Cell, rule: Rule = Rule()) -> "Test":
@@ -164,7 +165,13 @@ class Test:
 
 
 def correct(tests: Sequence[Test]) -> None:
-    """Over one family of tests: Holm's correction for p values, and Bonferroni's for intervals."""
+    """Over one family of tests: Holm's correction for p values, and Bonferroni's for intervals.
+
+    Where only Holm's rule shows a difference, the interval has the level at which that rule tested it. So an interval
+    leaves out 0 exactly if there is a difference.
+    """
     adjusted = stats.holm({index: test.p for index, test in enumerate(tests) if test.p is not None})
     for index, test in enumerate(tests):
         test.p_holm, test.level = adjusted.get(index), stats.LEVEL / max(len(adjusted), 1)
+        if test.p and test.p_holm and test.is_significant and test.p >= test.level:
+            test.level, test.is_narrow = stats.LEVEL * test.p / test.p_holm, True

@@ -40,6 +40,23 @@ def summarise(values: Sequence[float]) -> Summary:
 
 
 @dataclass(frozen=True)
+class Estimate:
+    """Of a metric's mean over all seeds. `half` is half of its 95% interval, or None until the noise is known."""
+
+    value: float
+    half: float | None
+
+    @property
+    def interval(self) -> Interval | None:
+        return None if self.half is None else (self.value - self.half, self.value + self.half)
+
+    def is_tied_with(self, other: "Estimate") -> bool:
+        """Whether their difference is within what the two intervals allow."""
+        allowed = math.hypot(self.half or 0, other.half or 0) + ROUNDING * abs(self.value)
+        return abs(self.value - other.value) <= allowed
+
+
+@dataclass(frozen=True)
 class Difference:
     """An arm minus its baseline. None stands for what is undefined.
 

@@ -29,11 +29,27 @@ class Driver:
     requeues: int = 0
     spent: float = 0.0
     saved: float = 0.0
+    error: str = ""
 
     def lives_in_another_job(self) -> bool:
         """For disks that show a lock only to the node that holds it. A job may outlive a driver that was killed."""
         is_heard_of = self.ended is None and time.time() - self.saved < MAX_SILENCE_SECONDS
         return is_heard_of and self.job not in ("", slurm_jobs.own_job()) and slurm_jobs.is_running(self.job)
+
+    @contextmanager
+    def noting_how_it_ends(self, folder: Path) -> Iterator[None]:
+        """If that is by a stop or an error."""
+        try:
+            yield
+        except (Interrupted, KeyboardInterrupt):
+            self.how = "was stopped on request"
+            raise
+        except Exception as error:
+            self.error = hide_in_text(first_line(error))
+            self.how = f"ended with an error: {self.error}"
+            with suppress(OSError):
+                write_json(folder / "driver.json", asdict(self))
+            raise
 
 
 def last_driver(folder: Path) -> Driver | None:
@@ -60,14 +76,8 @@ def logged_driver(folder: Path, clock_start: float) -> Iterator[Driver]:
 
     save()
     try:
-        with repeating(save, SAVE_EVERY_SECONDS) if driver.job else nullcontext():
+        with repeating(save, SAVE_EVERY_SECONDS) if driver.job else nullcontext(), driver.noting_how_it_ends(folder):
             yield driver
-    except (Interrupted, KeyboardInterrupt):
-        driver.how = "was stopped on request"
-        raise
-    except Exception as error:
-        driver.how = f"ended with an error: {hide_in_text(first_line(error))}"
-        raise
     finally:
         driver.ended = time.time()
         with suppress(OSError):

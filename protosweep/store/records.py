@@ -83,9 +83,9 @@ class Record:
 
     def visible_metrics(self, test: bool) -> dict[str, float]:
         """`metrics` also holds those whose names have no split, and they are sealed too."""
-        return self.metrics | (self.test_metrics or {}) if test else self._unsealed(self.metrics)
+        return self.metrics | (self.test_metrics or {}) if test else self.unsealed(self.metrics)
 
-    def _unsealed(self, metrics: dict[str, float]) -> dict[str, float]:
+    def unsealed(self, metrics: dict[str, float]) -> dict[str, float]:
         return unsealed(metrics, metrics if self.own_code.get("splits") else ())
 
     def move_to(self, state: State, error: str | None = None) -> None:
@@ -109,7 +109,7 @@ class Record:
         ]
 
     def curves(self) -> list[dict[str, float]]:
-        return [self._unsealed(row) for row in self.history]
+        return [self.unsealed(row) for row in self.history]
 
 
 def read_record(folder: RunFolder) -> Record | None:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from filelock import Timeout
 
 from protosweep.errors import InputError, unknown
-from protosweep.search_spaces.space import Choices
+from protosweep.search_spaces.space import Choices, Space
 from protosweep.spec import Spec
 from protosweep.store import upgrade
 from protosweep.store.driver_log import last_driver
@@ -28,7 +28,7 @@ ConfigurationState = Literal[
     "outside the space",  # it was searched before the space was narrowed
     "superseded",  # it was tested as a search's choice, and then beaten when the search went on
 ]
-USERS_TEXT = ("about", "params", "space", "command", "test_command", "config", "depends", "outputs", "shared")
+USERS_TEXT = ("about", "params", "command", "test_command", "config", "depends", "outputs", "shared")
 
 
 @dataclass
@@ -57,6 +57,11 @@ class Configuration:
     @property
     def is_current(self) -> bool:
         return self.state not in ("outside the space", "superseded")
+
+    @property
+    def number(self) -> int:
+        """In its search."""
+        return int(self.key.rpartition("-")[2])
 
     @property
     def arm(self) -> str:
@@ -95,10 +100,7 @@ class Run:
 
 
 class SweepRecord:
-    """A sweep's folder in memory: its manifest, once it has started, and its configurations by key.
-
-    `estimates`, by the same keys, are what the search's model expects of the searched metric on a new seed.
-    """
+    """A sweep's folder in memory: its manifest, once it has started, and its configurations by key."""
 
     def __init__(self, store: Store, name: str) -> None:
         self.store, self.name = store, name
@@ -116,7 +118,6 @@ class SweepRecord:
         self._was_upgraded = configurations is not listed
         self.stored_manifest = Manifest.from_json(content) if content else None
         self.configurations = {fields["key"]: typed(Configuration, fields) for fields in configurations}
-        self.estimates: dict[str, float] = read_json(self.folder / "estimates.json") or {}
 
     def _record_fields(self, run_id: str) -> dict[str, Any] | None:
         record = self.store.record(run_id)
@@ -177,18 +178,17 @@ class SweepRecord:
         other = copy.copy(self)
         other.as_shown = lambda text: change(self.as_shown(text))
         shown = {key: change_texts(getattr(self.spec, key), change) for key in USERS_TEXT}
+        shown["space"] = _changed_space(self.spec.space, change)
         for key in ("search", "confirm", "compare", "describe", "examples"):
             if section := getattr(self.spec, key):
                 given = section.model_dump(exclude_unset=True, exclude={"choose"})
                 shown[key] = section.model_copy(update=change_texts(given, change))
         spec = self.spec.model_copy(update={key: shown[key] for key in shown.keys() & self.spec.model_fields_set})
-        for key, domain in spec.space.items():
-            if isinstance(domain, Choices):
-                spec.space[key] = domain.model_copy(update={"values": change_texts(domain.values, change)})
+        searches = [replace(one, space=_changed_space(one.space, change)) for one in self.manifest.searches]
         edits = [
             replace(one, after={change(name): now for name, now in one.after.items()}) for one in self.manifest.edits
         ]
-        other.stored_manifest = replace(self.manifest, spec=spec, edits=edits)
+        other.stored_manifest = replace(self.manifest, spec=spec, edits=edits, searches=searches)
         other.configurations = {
             key: replace(one, **change_texts({"label": one.label, "params": one.params, "values": one.values}, change))
             for key, one in self.configurations.items()
@@ -224,11 +224,6 @@ class SweepRecord:
         if configuration.state != state:
             configuration.state = state
             self.save(configuration)
-
-    def save_estimates(self, estimates: dict[str, float]) -> None:
-        if estimates != self.estimates:
-            self.estimates = estimates
-            write_json(self.folder / "estimates.json", estimates)
 
     def remove(self, key: str) -> None:
         del self.configurations[key]
@@ -299,6 +294,14 @@ class SweepRecord:
     def outputs(self, run: Run, split: str) -> Arrays:
         found = read_arrays(self.store.run_folder(run.id).outputs(split))
         return found[0] if found else {}
+
+
+def _changed_space(space: Space, change: Callable[[str], str]) -> dict[str, Any]:
+    changed = change_texts(dict(space), change)
+    for key, domain in space.items():
+        if isinstance(domain, Choices):
+            changed[key] = domain.model_copy(update={"values": change_texts(domain.values, change)})
+    return changed
 
 
 def is_complete(configuration: Configuration, runs: list[Run]) -> bool:

@@ -15,14 +15,13 @@ def choice_of(store: Store, reference: str) -> dict[str, Any]:
     name = reference.partition("/")[0]
     results = SweepRuns(SweepRecord.existing(store, name))
     manifest = results.sweep.manifest
-    searches = {"/".join(filter(None, [name, one.dataset, one.label])): one for one in manifest.searches}
+    searches = {"/".join(filter(None, [name, one.info.dataset, one.info.label])): one for one in results.searches}
     if reference not in searches:
         raise InputError(f"params_from: '{reference}' is no search. That sweep has {listing(searches) or 'none'}")
-    search, spec = searches[reference], manifest.spec
+    search, choice, spec = searches[reference].info, searches[reference].choice, manifest.spec
     if search.repeat:
         raise InputError(f"params_from: '{reference}' was repeated, so it has several choices")
-    choice = results.choice_of(search)
-    if choice is None or (results.is_searching(search) and not results.tested_choice(search)):
+    if choice is None or (results.is_searching(search) and not searches[reference].tested):
         raise InputError(f"params_from: '{reference}' has not chosen yet: run it to its end")
 
     arm: dict[str, Any] = {}

@@ -13,7 +13,7 @@ from typing import Any
 
 from filelock import Timeout
 
-from protosweep.analysis.standing import leaderboard
+from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.errors import InputError
 from protosweep.runs.sandbox.private_folder import PrivateFolder, remove
 from protosweep.store import SweepRecord, sweep_names, upgrade
@@ -119,12 +119,9 @@ def _unchosen_runs(store: Store) -> set[str]:
         sweep = SweepRecord(store, name)
         for configuration in sweep.configurations.values():
             (searched if configuration.phase == "search" else needed).update(configuration.runs.values())
-        runs = [run for configuration in sweep.phase("search") for run in sweep.runs(configuration)]
-        for search in sweep.stored_manifest.searches if sweep.stored_manifest else ():
-            own = [run for run in runs if run.configuration.search == search.tag]
-            for row in leaderboard(sweep, own)[:1]:
-                best = next(run.configuration for run in own if run.id == row["run"])
-                needed.update(best.runs.values())
+        for search in SweepRuns(sweep).searches if sweep.stored_manifest else ():
+            for best in filter(None, [search.leader, *search.scored[:1]]):
+                needed.update(best.configuration.runs.values())
     records = filter(None, map(store.record, searched - needed))
     return {record.id for record in records if record.state in ("done", "pruned")}
 

@@ -139,7 +139,7 @@ class OneSearch:
             if values is not None and digest(values) not in fitting:
                 fitting[digest(values)] = before, values
                 continue
-            outside.append(_number(before))
+            outside.append(before.number)
             narrowed |= before.is_current
             self.sweep.move(before, "outside the space")
         # The space or the scores have changed, so a configuration that was set aside may now be the best.
@@ -230,7 +230,7 @@ class OneSearch:
             self.twins.refuse()
         run = self.sweep.run(assignment.configuration, seed)
         result = self._result(run) if run and run.state == "done" else None
-        trial, share = self.search.trials[_number(assignment.configuration)], 0.0
+        trial, share = self.search.trials[assignment.configuration.number], 0.0
         if record and record.state == "pruned":
             trial.has_diverged, share = record.has_diverged, record.stopped_share or 1.0
             self.sweep.configurations[self._key(trial)].stopped_share = share
@@ -255,17 +255,7 @@ class OneSearch:
             self._move(self.marked, "set aside" if self.marked.set_aside else "open")
         if choice:
             self._move(choice, "chosen")
-        self._save_estimates()
         self.marked = choice
-
-    def _save_estimates(self) -> None:
-        """They stay until the model has been fitted again, unless this search does not go by them."""
-        found = {self._key(one): self.objective.sign * value for one, value in self.search.latest_estimates().items()}
-        if found or (self.sweep.estimates and not self.task.options.buys_seeds):
-            stored = self.sweep.estimates.items()
-            self.sweep.save_estimates(
-                {key: value for key, value in stored if key.rstrip("0123456789") != self._key_start} | found
-            )
 
     def _move(self, trial: Trial, state: ConfigurationState) -> None:
         configuration = self.sweep.configurations[self._key(trial)]
@@ -293,28 +283,28 @@ class OneSearch:
 
     def _resume(self, before: Configuration, values: dict[str, Any], is_outdated: bool) -> tuple[Trial, list[int]]:
         """Also the seeds that failed or were interrupted."""
-        options, state, unfinished = self.task.options, before.state, []
-        may_skip = options.prune or options.buys_seeds
+        options, state = self.task.options, before.state
+        may_skip = options.stopping or options.buys_seeds
         stays_stopped = (
-            options.prune and state == "set aside" and any(one.state == "pruned" for one in self.sweep.runs(before))
+            options.stopping and state == "set aside" and any(one.state == "pruned" for one in self.sweep.runs(before))
         )
         if (is_outdated and not stays_stopped) or not before.is_current or (state == "set aside" and not may_skip):
             state = "open"
-        trial = Trial(values, _number(before), set_aside=state == "set aside", stopped_share=before.stopped_share)
         facts = {key: getattr(before, key) for key in ("proposer", "chosen_by", "stopped_share")}
-        configuration = self._enrol(trial, state=state, **facts)
-        for run in self.sweep.runs(configuration, interrupted=True):
-            if run.state == "done":
-                trial.scores[run.seed], *trial.others[run.seed] = self._result(run)
-                trial.curves[run.seed] = self._curve(run.record)
-                if not self._was_tested:  # a choice that was tested stands, with a note
-                    self.twins.add(run.record)
-            elif run.state == "pruned" and options.prune and run.record:
-                trial.unscored[run.seed], trial.curves[run.seed] = "pruned", self._curve(run.record)
-                trial.stopped_share, trial.has_diverged = before.stopped_share or 1.0, run.record.has_diverged
-            elif run.state in ("failed", "interrupted"):
-                unfinished.append(run.seed)
-        return trial, unfinished
+        first = str(options.seeds[0])
+        configuration = self._enrol(Trial(values, before.number), state=state, **facts)
+        if stays_stopped and configuration.runs[first] != before.runs.get(first):
+            # Its stopped run read something that has changed, so it is judged afresh.
+            configuration.stopped_share, configuration.state = 0.0, "open"
+            self.sweep.save(configuration)
+        runs = self.sweep.runs(configuration, interrupted=True)
+        for run in runs:
+            if run.state == "done" and not self._was_tested:  # a choice that was tested stands, with a note
+                self.twins.add(run.record)
+        standing = [run for run in runs if run.state == "done" or (run.state == "pruned" and options.stopping)]
+        trial = Trial.stored(configuration, standing, self.objectives)
+        trial.values = values
+        return trial, [run.seed for run in runs if run.state in ("failed", "interrupted")]
 
 
 @functools.cache
@@ -328,7 +318,3 @@ def _thread_pools() -> ThreadpoolController:
 def _peaks(trial: Trial) -> dict[int, float]:
     """By seed, the best score along each finished run's curve."""
     return {seed: max([score, *(value for _, value in trial.curves[seed])]) for seed, score in trial.scores.items()}
-
-
-def _number(configuration: Configuration) -> int:
-    return int(configuration.key.rpartition("-")[2])

@@ -1,30 +1,20 @@
 """What a plan asks of one search."""
 
-import math
 from contextlib import suppress
 from typing import Any
 
 from protosweep.errors import InputError
-from protosweep.search.trials import Task, Values
+from protosweep.search.trials import Task, Values, signed_limits
 from protosweep.search_spaces.space import Domain, Range, Space, choices, holds, only_active
 from protosweep.spec.nesting import ABSENT, value_at
-from protosweep.spec.tested import Limit
-from protosweep.store import Objective
 from protosweep.sweeps.arms import Arm
 from protosweep.sweeps.plan import Plan, Tuned
 
 
 def task_of(plan: Plan, tuned: Tuned) -> Task:
     spec = tuned.plan.spec
-    choose = spec.tested.choose if spec.tested else {}
-    limits = [_signed(choose.get(one.metric), one) for one in plan.other_objectives]
     starts = _known_settings(plan, tuned) if spec.search.sampler == "auto" else []
-    return Task(spec.space, tuned.options, spec.trials, starts, limits)
-
-
-def _signed(limit: Limit | None, objective: Objective) -> tuple[float, float]:
-    low, high = sorted(objective.sign * end for end in (limit.ends if limit else (-math.inf, math.inf)))
-    return low, high
+    return Task(spec.space, tuned.options, spec.trials, starts, signed_limits(spec.tested, plan.other_objectives))
 
 
 def _known_settings(plan: Plan, tuned: Tuned) -> list[Values]:

@@ -21,6 +21,7 @@ def run_one(plan: Plan, label: str | None, seed: int, test: bool) -> Record:
         say(f"Note: the spec asks for a GPU, and this run uses the CPU: {problem}")
         plan.workspace.gpu = False
     arm, executor = plan.single(label), InProcessExecutor(plan)
+    plan.workspace.shows_epochs = True
     arm.inputs.check(seed)
     if arm.ignored:
         say(f"Note: {listing(sorted(arm.ignored), 20)}: no effect on {arm.method.name} with these settings")

@@ -15,7 +15,7 @@ from protosweep.errors import InputError, unknown
 from protosweep.runs.signals import stop_on_signals
 from protosweep.search.proposals import NewSampler
 from protosweep.store import Configuration, Run, SweepRecord
-from protosweep.store.driver_log import logged_driver, spent_before_the_requeue
+from protosweep.store.driver_log import Driver, logged_driver, spent_before_the_requeue
 from protosweep.store.manifest import Edit, Manifest
 from protosweep.sweeps import phases
 from protosweep.sweeps.example_keeper import ExampleKeeper
@@ -73,7 +73,7 @@ class Sweep(Generic[Results]):
             manifest, restart = self._checked_manifest(restart, keep_runs)
             for note in self.plan.notes():
                 say(f"Note: {note}")
-            return self._logged(lambda: self._do(self._first_phase(replace(manifest, slurm_job=slurm_job), restart)))
+            return self._logged(lambda: self._first_phase(replace(manifest, slurm_job=slurm_job), restart))
 
     def _first_phase(self, manifest: Manifest, restart: bool) -> phases.Phase:
         jobs = self.plan.text_jobs()
@@ -83,7 +83,6 @@ class Sweep(Generic[Results]):
         if restart:
             for key in list(self.record.configurations):
                 self.record.remove(key)
-            self.record.save_estimates({})
         reopened = reopen_changed_searches(self.record, manifest)
         self.record.save_manifest(replace(manifest, banks=sorted({job.path(self.plan.store).name for job in jobs})))
         return SearchPhase(self.plan, self.record, self.new_sampler, self.deadline, reopened)
@@ -102,18 +101,7 @@ class Sweep(Generic[Results]):
             self.record.save_manifest(replace(stored, snapshots=self.plan.snapshots.ids))
             if not runs:
                 say(f"No run of '{self.spec.name}' has failed, so there is nothing to retry")
-            return self._logged(lambda: self._do(phases.second_try(self.plan, self.record, runs)))
-
-    def _logged(self, work: Callable[[], tuple[Results, int]]) -> tuple[Results, int]:
-        with logged_driver(self.record.folder, self.clock_start) as driver:
-            results, trained = work()
-            if failed := sum(run.state == "failed" for run in results.all_runs):
-                driver.how = f"ended with {failed} failed run(s)"
-            elif results.finished:
-                driver.how = "finished"
-            else:
-                driver.how = "spent its time budget" if self.deadline else "ended with runs still to do"
-        return results, trained
+            return self._logged(lambda: phases.second_try(self.plan, self.record, runs))
 
     @contextmanager
     def _only_driver(self) -> Iterator[None]:
@@ -203,7 +191,18 @@ class Sweep(Generic[Results]):
                 raise InputError(unknown("failed run", prefix, [run.id for run in failed] or ["(none has failed)"]))
         return [run for run in failed if not wanted or run.id.startswith(tuple(wanted))]
 
-    def _do(self, phase: phases.Phase) -> tuple[Results, int]:
+    def _logged(self, first_phase: Callable[[], phases.Phase]) -> tuple[Results, int]:
+        with logged_driver(self.record.folder, self.clock_start) as driver:
+            results = self._do(first_phase(), driver)
+            if failed := sum(run.state == "failed" for run in results.all_runs):
+                driver.how = f"ended with {failed} failed run(s)"
+            elif results.finished:
+                driver.how = "finished"
+            else:
+                driver.how = "spent its time budget" if self.deadline else "ended with runs still to do"
+        return results, self.trained
+
+    def _do(self, phase: phases.Phase, driver: Driver) -> Results:
         """However the runs end, the report is written and the mirrors catch up."""
         with ExitStack() as exits:
             mirrors = [exits.enter_context(closing(new(self.record))) for new in self.new_mirrors]
@@ -215,15 +214,16 @@ class Sweep(Generic[Results]):
             for configuration in self.record.phase("search", "confirm", "compare"):  # a mirror may be behind
                 tell_mirrors(configuration)
             prepared = Prepared(self.plan, self.executor.prepare)
-            schedule = Schedule(phase, self.record, tell_mirrors, prepared.lacking, self._keep_examples)
             try:
-                if schedule.has_work():
-                    self._train(schedule, prepared, mirrors)
+                with driver.noting_how_it_ends(self.record.folder):  # for the report
+                    schedule = Schedule(phase, self.record, tell_mirrors, prepared.lacking, self._keep_examples)
+                    if schedule.has_work():
+                        self._train(schedule, prepared, mirrors)
             finally:
                 with ThreadPoolExecutor(1) as pool:  # Ray takes seconds to end, and mostly waits
                     written = pool.submit(self.write_report, self.record)
                     self.executor.close()
-        return written.result(), self.trained
+        return written.result()
 
     def _keep_examples(self, run: Run) -> None:
         if run.record and self.examples.wants(run.configuration):

@@ -27,10 +27,10 @@ def size(count: float) -> str:
 
 
 @contextmanager
-def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield `advance(amount)`. Work that ends within a few seconds prints nothing."""
+def progress(title: str, total: int, before: int = 0) -> Iterator[Callable[[int], None]]:
+    """Yield `advance(amount)`. So much was done `before`. Work that ends within a few seconds prints nothing."""
     started = printed = time.monotonic()
-    done = 0
+    done = before
     terminal = sys.stderr.isatty()
     bar = None
 
@@ -38,10 +38,10 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
         nonlocal done, printed, bar
         done += amount
         now = time.monotonic()
-        if now - printed < (0.5 if terminal else LINE_EVERY_SECONDS) or not done:
+        if now - printed < (0.5 if terminal else LINE_EVERY_SECONDS) or done == before:
             return
         printed = now
-        left = f"about {duration((now - started) / done * max(total - done, 0))} left"
+        left = f"about {duration((now - started) / (done - before) * max(total - done, 0))} left"
         if not terminal:
             say(f"{title}: {done}/{total}, {left}")
             return

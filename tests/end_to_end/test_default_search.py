@@ -177,17 +177,15 @@ def test_a_choice_at_an_edge_says_what_to_widen_and_the_wider_space_keeps_the_ru
     assert narrow.trained + wide.trained == len(searched_runs(wide))
 
 
-def test_each_configuration_has_its_proposer_and_status_ranks_by_the_stored_estimates(store):
-    result = protosweep.sweep(SPEC, "search.sampler=auto")
+def test_each_configuration_has_its_proposer_and_status_ranks_by_the_estimates(store):
+    result = protosweep.sweep(SPEC, "search.sampler=auto", "search.prune=false")
     sweep = SweepRecord(store, "network")
     assert [one.proposer for one in sweep.phase("search")][:7] == ["start", *["random"] * 5, "model"]
     assert "from given starting points, a random search and a Gaussian process" in " ".join(result.table.searches)
     board = protosweep.status("network")["sweeps"][0]["leaderboard"]
-    estimates = [row["estimate"] for row in board if not row["complete"]]
-    assert estimates == sorted(estimates, reverse=True) and {row["estimate"] for row in board} == {
-        *sweep.estimates.values()
-    }
+    estimates = [row["estimate"] for row in board]
+    assert estimates == sorted(estimates, reverse=True) and board[0]["values"] == result.winner
     assert board[0]["estimate"] == pytest.approx(board[0]["mean"], abs=0.02)
     protosweep.export("network")
     protosweep.import_bundle("network.zip", name="theirs")
-    assert SweepRecord(store, "theirs").estimates == sweep.estimates
+    assert [row["estimate"] for row in protosweep.status("theirs")["sweeps"][0]["leaderboard"]] == estimates

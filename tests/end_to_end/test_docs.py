@@ -129,13 +129,13 @@ def test_the_guides_recipes_for_one_machine(examples, in_process):
 
 
 @pytest.mark.slow
-def test_the_demo_searches_all_four_settings_and_confirms(backbones, llm, in_process):
+def test_the_demo_tunes_two_methods_and_sets_them_beside_zero_shot(backbones, llm, in_process):
     small = f"backbone={backbones['hf_siglip']}", "llm=openai:mock", "epochs=1"
-    result = protosweep.demo(*small, "search.trials=4")
-    assert result.finished and set(result.winner) == {"gamma", "n", "temperature", "k"}
-    assert [sum(run["phase"] == phase for run in result.runs) for phase in ("search", "confirm")] == [4 * 3, 10]
-    assert result.table.baseline == "cluspro"
-    assert protosweep.plan(FOLDER / "demo/demo.yaml", *small).runs == 20 * 3 + 10
+    result = protosweep.demo(*small, "search.trials=2", "search.seeds=1", "compare.seeds=2")
+    assert result.finished and set(result.winners["LGPro"]) == {"lr", "gamma", "n", "temperature", "k"}
+    assert list(dict.fromkeys(row.cell.method for row in result.table.rows)) == ["ClusPro", "LGPro", "zero-shot"]
+    assert protosweep.show("demo")["method"] == "lgpro"
+    assert protosweep.plan(FOLDER / "demo/demo.yaml", *small).runs == (20 + 4) * 3 + 15
 
 
 def test_the_spec_reference_is_current_and_its_example_is_valid():

@@ -57,7 +57,11 @@ def test_a_method_gives_the_id_and_the_numbers_that_it_gave(name, unpacked, expe
     """On the machine that stored them they are equal to the last bit. Another CPU may round differently."""
     monkeypatch.chdir(unpacked)
     now, then = format_1.outcome(name, "scratch"), expected[name]
-    assert now["id"] == then["id"]
+    is_filtered = format_1.RUNS[name][1].get("feasibility", False)
+    assert (now["id"] != then["id"]) == is_filtered
+    if is_filtered:  # that filter fitted the validation pairs, so its open-world figures are not to be reused
+        for one in now, then:
+            one["metrics"] = {key: value for key, value in one["metrics"].items() if "/open/" not in key}
     assert now["history"] == [close_to(row) for row in then["history"]]
     assert (now["metrics"], now["scores"]) == (close_to(then["metrics"]), close_to(then["scores"]))
 

@@ -44,6 +44,12 @@ def kept_by(spec, store):
     return SweepRecord(store, "old").spec.kept
 
 
+def test_a_stored_study_keeps_the_long_list_of_templates(store):
+    kept = kept_by({"name": "old", "method": "cgbc"}, store)
+    arms = [load_spec("cgbc-main", kept=one).compare.arms["clip-ensemble"] for one in (kept, None)]
+    assert [arm.get("templates") for arm in arms] == [None, "short"]
+
+
 def test_a_stored_sweep_keeps_its_default_space(store):
     spec, kept = (
         {"name": "old", "method": "coop", "space": "default"},
@@ -54,8 +60,10 @@ def test_a_stored_sweep_keeps_its_default_space(store):
 
 @pytest.mark.parametrize("source", ["lgpro-search", FOLDER / "demo/demo.yaml"])
 def test_the_packaged_searches_are_quiet_unless_they_began_otherwise(source, store):
-    kept = kept_by({"name": "old", "method": "lgpro", "search": {"sampler": "tpe"}}, store)
+    stored = {"name": "old", "method": "lgpro", "search": {"sampler": "tpe"}}
+    kept = kept_by(stored | {"params": {"data": "/home/data/protosweep-demo"}}, store)
     earlier = load_spec(source, kept=kept)
-    assert load_spec(source).params == earlier.params | QUIET_RECIPE
+    assert earlier.confirm and not earlier.search.stopping and set(earlier.space) == {"gamma", "n", "temperature", "k"}
+    assert load_spec(source).params.items() <= (earlier.params | QUIET_RECIPE).items()
     assert not earlier.params.keys() & QUIET_RECIPE.keys() and earlier.search.sampler == "tpe"
     assert load_spec("lgpro-search-quiet", kept=kept).params.keys() >= QUIET_RECIPE.keys()

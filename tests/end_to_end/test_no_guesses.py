@@ -220,4 +220,3 @@ def test_fewer_training_images_do_not_mark_a_method_that_never_trains(real_data,
         return " ".join(Plan(spec, store).main.inputs.caveats())
 
     assert "not comparable" in caveats() and "not comparable" not in caveats("method=clip")
-    assert "not comparable" in caveats("method=clip", "feasibility=true")

@@ -69,6 +69,17 @@ def test_a_test_that_comes_later_fails_or_changes_trains_nothing(two_commands, h
     assert protosweep.run(spec, test=True).metrics["test/acc"] == 7
 
 
+def test_a_changed_test_command_cannot_write_into_the_run_that_it_was_read_from(two_commands, store):
+    weights = "open('big.bin', 'wb').write(bytes(5_000_000))\n"
+    support.write("train.py", weights + Path("train.py").read_text())
+    support.write("spoil.py", "open('big.bin', 'r+b').write(b'spoilt')\nprint('Acc 1')")
+    spec = two_commands | {"params": {"x": 2}}
+    first = protosweep.run(spec, test=True)
+    second = protosweep.run(spec | {"test_command": "python spoil.py"}, test=True)
+    starts = [(store.run_folder(run.id).work / "big.bin").read_bytes()[:6] for run in (first, second)]
+    assert starts == [bytes(6), b"spoilt"]
+
+
 def test_a_bundle_runs_no_test_command_without_consent(two_commands):
     protosweep.sweep(two_commands | {"compare": {"seeds": 1, "one": {"x": 1}}})
     bundle, commands = protosweep.export("two"), {key: two_commands[key] for key in ("command", "test_command")}

@@ -3,8 +3,10 @@
 import re
 from pathlib import Path
 
+import hypothesis
 import numpy as np
 import pytest
+from hypothesis import strategies
 
 import protosweep
 from protosweep.analysis.sigma import sigma_table
@@ -60,12 +62,12 @@ def test_a_seed_that_is_good_for_all_lifts_no_mark_in_a_figure(painted):
     )
     spec = {"method": "lucky:train", "space": {"x": list(range(8))}, "search": {"sampler": "grid"}}
     result = protosweep.sweep(spec | {"name": "lucky"})
-    marks = painted["sensitivity-0"]["tried"]
-    assert {one.has_all_seeds for one in marks} == {True, False}
+    marks = painted["sensitivity-0"]["marks"]
+    assert {one.stands_out for one in marks} == {True, False}
     expected = [min(one.value, 4) + 100 / 3 for one in marks]
     assert [one.score for one in marks] == pytest.approx(expected)
     assert painted["best-so-far"]["series"]["best so far"][1] == pytest.approx(expected)
-    assert "corrected for what each seed adds to all" in markdown(result)
+    assert "what each seed adds to all" in markdown(result)
 
 
 def test_a_seed_that_is_not_a_number_leaves_no_result():
@@ -103,9 +105,9 @@ def test_seeds_that_were_skipped_are_counted_as_such_and_their_configurations_ar
     assert first_sentences(result) == opening
     (standing,) = protosweep.status()["sweeps"]
     assert (standing["skipped"], standing["pruned"]) == (17, 0) and "pruned" not in markdown(result)
-    tried = painted["sensitivity-0"]["tried"]
+    tried = painted["sensitivity-0"]["marks"]
     assert sorted(one.value for one in tried) == [0, 0, 1, 1, 2, 2, 3, 3]
-    assert [sum(one.is_chosen for one in tried), sum(one.has_all_seeds for one in tried)] == [1, 1]
+    assert [sum(one.is_chosen for one in tried), sum(one.stands_out for one in tried)] == [1, 1]
     titles = re.findall("^## (.*)", markdown(result), re.MULTILINE)
     assert titles[:2] == ["Which setting mattered", "Training curves"]
 
@@ -143,12 +145,55 @@ def test_a_table_has_one_p_and_one_interval_in_every_form():
     assert f"& {test.p_holm:.3f} " in latex and "over 2 comparisons" in latex and f"{test.bounds[1]:.2f}]" in latex
 
 
-def test_a_verdict_says_when_its_interval_reaches_zero():
+def test_an_interval_agrees_with_its_verdict_in_every_form():
+    """Bonferroni's interval for the second arm would hold 0."""
     differences = {"clear": [9.0, 9.1, 8.9, 9.0], "narrow": [0.5, 1.9, 1.0, 1.0]}
     cells = [Cell("", "acc", arm, dict(zip("0123", own, strict=True))) for arm, own in differences.items()]
     table = sigma_table([Cell("", "acc", "base", dict.fromkeys("0123", 0.0)), *cells], "base")
-    assert table.rows[2].outcome == "better" and table.rows[2].test.bounds[0] < 0
-    assert ["reaches 0" in verdict for verdict in table.verdicts()] == [False, True]
+    assert table.rows[2].outcome == "better" and table.rows[2].test.p > 0.05 / 2
+    for form in ("text", "latex"):
+        assert all(float(low) > 0 for low in re.findall(r"\[}?([^,\]]+), ", formats.render(table, form)))
+    assert "Where only Holm's rule shows" in formats.render(table, "latex")
+
+
+@hypothesis.given(strategies.lists(strategies.floats(-3, 3), min_size=1, max_size=6), strategies.integers(0, 99))
+def test_an_interval_leaves_out_zero_exactly_where_there_is_a_difference(gains, seed):
+    generator = np.random.default_rng(seed)
+    values = [dict(enumerate(generator.normal(gain, 0.7, 5).tolist())) for gain in [0, *gains]]
+    for row in sigma_table([Cell("", "acc", str(arm), own) for arm, own in enumerate(values)], "0").rows[1:]:
+        assert (row.test.bounds[0] * row.test.bounds[1] > 0) == (row.outcome in ("better", "worse"))
+
+
+def test_better_and_worse_have_their_own_marks_and_four_data_sets_fit_one_table():
+    gains = {"ResNet": 0, "Mixup": -0.03, "SAM": 0.0004, "Ours": 0.04}
+    cells = [
+        Cell(
+            dataset,
+            "test/acc",
+            arm,
+            {seed: 0.85 + gain + 0.004 * (seed + (seed * len(arm)) % 3 / 9) for seed in range(3)},
+        )
+        for dataset in ("CIFAR-10", "SVHN", "Flowers-102")
+        for arm, gain in gains.items()
+    ]
+    table = sigma_table(cells, "ResNet", overall=True)
+    (grid,), latex = standings.grids(table), formats.render(table, "latex")
+    assert [row[1][-1] for row in grid.rows[1::2]] == ["▽", "△"]
+    assert latex.count(r"\toprule") == 1 and "Method & CIFAR-10 & SVHN & Flowers-102 & overall" in latex
+
+
+def test_printed_epochs_are_the_curves_steps_and_an_overall_best_is_of_the_arms_that_have_one(painted):
+    source = """
+    [ "$1 $2 $3" = "2 y 1" ] && exit 1
+    for epoch in 5 10 15 20; do echo "epoch $epoch val=$1$epoch"; done
+    echo "test=$((10 * $1)).$(($3 * (1 + $1)))"
+    """
+    support.write("every5.sh", source)
+    compare = {"arms": {arm: {"m": m} for m, arm in enumerate("ABC")}, "datasets": {one: {"d": one} for one in "xy"}}
+    spec = {"name": "every5", "command": "sh every5.sh {m} {d} {seed}", "compare": compare}
+    result = protosweep.sweep(spec | {"read": {"val/acc": r"val=(\S+)", "test/acc": r"test=(\S+)"}})
+    assert painted["training-0-val"]["bands"]["A"].steps.tolist() == [5, 10, 15, 20]
+    assert "Over all the data sets, B has the best test/acc of the arms with a result" in markdown(result)
 
 
 def test_who_wins_where_and_the_latex_of_four_arms_on_three_data_sets(painted):

@@ -1,6 +1,7 @@
 """`init`, `status`, `show`, `logs`, `diff`, `stop` and `rm`."""
 
 import json
+import re
 import threading
 from pathlib import Path
 
@@ -135,3 +136,14 @@ def test_rm_with_runs_keeps_those_that_another_sweep_uses(store):
     protosweep.sweep(toy.spec(), "search.seeds=[0]")
     (kept,) = protosweep.sweep(toy.spec(), "search.seeds=[0]", "name=other", "x=1").runs
     assert len(protosweep.rm("toy", runs=True)) == 2 and store.run_ids() == [kept["id"]]
+
+
+def test_one_run_shows_its_steps_its_time_left_and_each_epochs_figures(tiny, monkeypatch, capfd):
+    monkeypatch.setattr("protosweep.system.progress.LINE_EVERY_SECONDS", 0)
+    protosweep.run(tiny, test=True)
+    printed = capfd.readouterr().err
+    assert re.search(r"Epoch 1, step: 1/\d+, about \d+ s left", printed) and "test/" not in printed
+    assert re.search(r"Epoch 1 of 2 took \d+ s, about \d+ s left: .*train/loss \d.*val/closed/auc \d", printed)
+    support.write("own.py", "def train(params, seed):\n    yield {'val/acc': 0.5, 'test/acc': 0.6}")
+    protosweep.run({"name": "own", "method": "own:train"})
+    assert re.search(r"Epoch 1 took \d+ s: val/acc 0.5\n", capfd.readouterr().err)

@@ -5,6 +5,8 @@ import re
 import pytest
 
 import protosweep
+from protosweep.spec import load_spec
+from protosweep.spec.default_spaces import Kept
 from protosweep.sweeps.executor import InProcessExecutor, Stop
 from tests import support
 
@@ -87,6 +89,42 @@ def test_a_function_or_a_class_is_stopped_and_that_is_no_failure(source, mirrore
     assert "along each configuration" in protosweep.report("s").report.read_text()
     protosweep.sync()
     assert "FAILED" not in {run.info.status for run in support.mlflow_runs(mirrored.home, "s")[1]}
+
+
+def test_a_built_in_method_is_stopped_and_goes_on_from_its_checkpoint(tiny, store):
+    spec = tiny | {"space": {"lr": [3e-3, 1e-9]}, "search": GRID | {"seeds": 1, "runs": 2, "metric": "val/closed/auc"}}
+    spec["params"] = {key: value for key, value in tiny["params"].items() if key != "lr"} | {"epochs": 6}
+    result = protosweep.sweep(spec)
+    assert [run["state"] for run in result.runs] == ["done", "pruned"] and result.runs[1]["epochs"] < 6
+    assert store.run_folder(result.runs[1]["id"]).latest.exists()
+    whole = protosweep.sweep(spec, "search.prune=false").runs[1]
+    assert whole["metrics"] == protosweep.run(spec, "lr=1e-9", home="elsewhere").metrics and whole["epochs"] == 6
+
+
+@pytest.mark.parametrize(
+    ("search", "stops"),
+    [({}, True), ({"sampler": "tpe"}, False), ({"race": False}, False), ({"metric": ["val/a", "val/b"]}, False)],
+)
+def test_only_the_default_search_stops_runs_unasked_and_a_stored_one_never_does(search, stops):
+    spec = {"name": "s", "method": "m:train", "search": search}
+    assert bool(load_spec(spec).search.stopping) == stops
+    assert not load_spec(spec, kept=Kept(whole_runs=True)).search.stopping
+
+
+def test_a_stopped_run_stands_across_a_harmless_edit_and_is_judged_afresh_if_its_own_input_changes():
+    source = FUNCTION.replace(
+        "    for epoch", "    params['x'] += float(open(f\"x{params['x']}.txt\").read())\n    for epoch"
+    )
+    support.write("m.py", source)
+    for x in (5, -9):
+        support.write(f"x{x}.txt", "0")
+    spec = {"name": "s", "method": "m:train", "space": {"x": [5, -9]}, "search": GRID | {"seeds": 1, "runs": 2}}
+    first = protosweep.sweep(spec)
+    support.write("m.py", source + "# a comment")
+    assert protosweep.sweep(spec, keep_runs=True).runs == first.runs
+    support.write("x-9.txt", "1")
+    again = protosweep.sweep(spec)
+    assert states(again) == states(first) == [("done", 9), ("pruned", 1)] and again.trained == 1
 
 
 def test_stages_lie_along_the_longest_run():

@@ -1,5 +1,6 @@
 """The mirror equals one that is rebuilt from nothing, but for what a user wrote in it."""
 
+import itertools
 import random
 import shutil
 from contextlib import suppress
@@ -120,7 +121,7 @@ def test_a_resumed_script_has_one_true_curve_and_a_users_words_are_kept(user, ho
     user.resume("stop-0")
     client, runs = seeds_and_parents(home)
     stopped = runs["seed 0: #0 x=1"]
-    assert (stopped.data.tags["state"], stopped.info.status) == ("interrupted", "KILLED")
+    assert (stopped.data.tags["state"], stopped.info.status) == ("interrupted", "SCHEDULED")
     client.set_tag(stopped.info.run_id, NOTE, "my words")
     client.set_tag(stopped.info.run_id, "mine", "too")
     client.update_run(runs["#0 x=1"].info.run_id, name="my name")
@@ -145,6 +146,40 @@ def test_what_a_user_writes_while_the_sweep_runs_is_kept(user, home, monkeypatch
     monkeypatch.setattr(LiveMirror, "close", write_and_close)
     user.resume()
     assert seeds_and_parents(home)[1]["#0 x=1"].data.tags[NOTE] == "my words"
+
+
+def test_a_users_own_tags_and_a_renamed_experiment_are_kept(user, home):
+    user.resume("stop-7")
+    client, runs = seeds_and_parents(home)
+    own = {"dataset": "cifar", "reason": "my favourite", "choice": "mine"}
+    for name, (key, value) in itertools.product(["#1 x=2", "seed 0: #1 x=2"], own.items()):
+        client.set_tag(runs[name].info.run_id, key, value)
+    experiment = runs["#1 x=2"].info.experiment_id
+    client.rename_experiment(experiment, "for the paper")
+    user.searched.append(1)
+    user.resume()
+    runs = {run.info.run_name: run for run in client.search_runs([experiment])}
+    assert all(runs[name].data.tags.items() >= own.items() for name in ("#1 x=2", "seed 0: #1 x=2"))
+    assert "seed 1: #1 x=2" in runs and client.get_experiment_by_name("walk") is None
+
+
+def test_while_a_sweep_goes_on_no_row_says_what_was_true_when_it_stopped(user, home, monkeypatch):
+    user.searched.append(1)
+    user.resume("stop-1")
+    assert "its state is stopped" in seeds_and_parents(home)[1]["#0 x=1"].data.tags[NOTE]
+    monkeypatch.setattr(LiveMirror, "close", lambda _mirror: None)
+    user.resume()
+    tags = seeds_and_parents(home)[1]["#0 x=1"].data.tags
+    assert (tags["state"], tags["reason"], tags["choice"]) == ("done", "", "") and "stopped" not in tags[NOTE]
+
+
+def test_the_report_lies_under_the_choice_alone(user, home):
+    for best in (2, 3):
+        user.xs = [*range(1, best + 1)]
+        user.resume()
+        client, runs = support.mlflow_runs(home, "walk")
+        (host,) = [run for run in runs if client.list_artifacts(run.info.run_id, "report")]
+        assert (host.data.tags["choice"], host.data.params["x"]) == ("chosen, on fresh seeds", str(best))
 
 
 def test_a_mean_goes_when_an_added_seed_fails_and_a_beaten_choice_is_not_to_be_reported(user, home):

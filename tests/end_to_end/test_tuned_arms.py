@@ -110,7 +110,7 @@ def test_a_tuned_winners_failed_run_can_be_retried():
 def test_each_search_has_its_own_study_and_its_part_of_the_report(home, finished):
     report = finished.report.with_suffix(".md").read_text()
     assert support.study(home, "m", "m/two new").best_params == {"b": 2}
-    assert "two new: The best configurations" in report and "two new: The best mean so far" in report
+    assert "two new: The best configurations" in report and "two new: The best estimate among" in report
 
 
 def test_a_baseline_can_be_tuned_with_the_winners_budget():

@@ -189,7 +189,7 @@ def mirror_content(uri, experiment):
     def without_ids(tags):
         found = {name: re.sub("[0-9a-f]{32}", lambda one: keys[one[0]], text) for name, text in tags.items()}
         found = {name: re.sub(r"experiments/\d+", "", text) for name, text in found.items()}
-        return {name: text for name, text in found.items() if name != "protosweep.description"}
+        return {name: text for name, text in found.items() if name != "protosweep.written"}
 
     content = {"experiment": without_ids(client.get_experiment_by_name(experiment).tags)}
     for run in runs:

@@ -15,6 +15,7 @@ CHANGES = {
     "precision": ("bf16",),
     "open_world": ("false",),
     "feasibility": ("true",),
+    "templates": ("short",),
     "curve": ("exact", "data={larger_data}"),
     "class_level": ("2", "data={nested_data}", "descriptions={other_text}", "concepts={other_text}"),
     "holdout": ("false",),

@@ -1,11 +1,13 @@
 """The real search and the real statistics, on synthetic objectives with known answers."""
 
+import functools
 import math
 import random
 
 import numpy as np
 
 from protosweep import spec
+from protosweep.analysis.effects import effects_of
 from protosweep.analysis.sigma import sigma_table, tested_rows
 from protosweep.platform.optuna.sampler import OptunaSampler
 from protosweep.search.search import Search
@@ -13,7 +15,6 @@ from protosweep.search.trials import Past, Task
 from protosweep.search_spaces.space import Range
 from protosweep.spec.metric_names import Directions
 from protosweep.spec.tested import FIRST_SEEDS
-from protosweep.statistics import effects
 from protosweep.statistics.cells import Cell
 from protosweep.statistics.comparison import Rule
 from protosweep.statistics.stopping import next_counts
@@ -101,12 +102,44 @@ SHAPES = {
 def searched(repeat, shape="slope", size=0.0, trials=30, **options):
     """A search in which one setting moves the score by `size` seed sds."""
     draw = random.Random(f"importance {repeat}")
-    search = new_search(WIDE_SPACE, trials=trials, sampler_seed=repeat, **options)
+    search = new_search(WIDE_SPACE, trials=trials, sampler_seed=repeat, prune=False, **options)
     drive(search, lambda values, _seed: size * SHAPES[shape][1](values) + draw.gauss(0, 1))
     return search
 
 
+def drive_curves(search, curve_of):
+    """As `drive`, with one worker, for runs that give a curve and may be stopped."""
+    while asked := search.ask():
+        trial, seed = asked
+        curve, stages = curve_of(trial.values, seed), search.stages
+        values = stages.values_of(curve) if stages and search.may_stop(trial, seed) else []
+        others = [one.at_stages for one in search.trials.values() if one is not trial]
+        stops = [stages.steps[stage] for stage, value in enumerate(values) if not stages.goes_on(stage, value, others)]
+        if stops:
+            search.tell(trial, seed, None, [one for one in curve if one[0] <= stops[0]], stages.share_at(stops[0]))
+        else:
+            search.tell(trial, seed, [curve[-1][1]], curve)
+
+
+def searched_along_curves(repeat, runs=20, epochs=9):
+    """A search with early stopping, in which no setting moves the result. `k` sets how quickly a run learns.
+
+    A run's luck is the same all along its curve, so a slow run that survives the stages is a lucky one.
+    """
+    luck = functools.cache(lambda values, seed: random.Random(f"{repeat} {values} {seed}").gauss(0, 1))
+
+    def curve_of(values, seed):
+        end = luck(repr(values), seed)
+        return [(step, end - values["k"] / 2 * (1 - step / epochs)) for step in range(1, epochs + 1)]
+
+    search = new_search(WIDE_SPACE, runs=runs, sampler_seed=repeat)
+    drive_curves(search, curve_of)
+    return search
+
+
+def effects_in(search):
+    return effects_of(WIDE_SPACE, list(search.trials.values()), search.stages)
+
+
 def called_important(search):
-    trials = search.trials.values()
-    chances = effects.chances(WIDE_SPACE, [trial.values for trial in trials], [trial.scores for trial in trials])
-    return {key for key, chance in chances.items() if chance < 0.05}
+    return set(effects_in(search).shown)

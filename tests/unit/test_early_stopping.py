@@ -38,10 +38,18 @@ def test_a_run_that_ends_by_itself_counts_at_the_later_stages_as_it_ended():
     assert stages_along(range(1, 28), keeps_best=True).values_of(curve, has_ended=True) == [5, 5]
 
 
-def test_the_best_third_goes_on_and_a_tie_stops_nobody():
+def test_the_best_third_goes_on_and_a_tie_counts_only_for_the_lead():
     stages, others = stages_along(range(1, 28)), [[value] for value in range(8)]
-    assert [stages.goes_on(0, value, others) for value in (5.5, 5, 4.5)] == [True, True, False]
+    assert [stages.goes_on(0, value, others) for value in (5.5, 5, 4.5)] == [True, False, False]
     assert stages.goes_on(1, -9, others) and stages.goes_on(0, 1, [[1]] * 8)
+    assert not stages.goes_on(0, 1, [[2], *[[1]] * 7])
+
+
+def test_a_run_must_also_pass_one_of_the_best_whole_runs_unless_it_leads():
+    stages, others = stages_along(range(1, 28)), [[value] for value in range(30)]
+    fast, slow = (stages.with_bars([[29, 9], [28, 8], [third, 1], [0, 0]]) for third in (27, 3))
+    assert (fast.bars, stages.with_bars([[29, 9]]).bars) == ((27, 8), ())
+    assert [one.goes_on(0, 25.5, others) for one in (fast, slow)] == [False, True]
 
 
 def test_the_models_gradient_holds_with_stages():
@@ -69,6 +77,11 @@ def test_a_slow_learner_gets_a_second_chance_within_the_budget(workers):
     taken_up = [share for place, (row, share) in enumerate(runs) if row in rows[:place]]
     assert taken_up and set(taken_up) == {1} and 19 < sum(share for _, share in runs) <= 20 + 1e-9
     assert table.regrets(runs, [20])[0] < 0.1 and len(set(rows)) > 30
+
+
+def test_a_setting_that_only_sets_the_speed_is_not_said_to_matter_at_the_end():
+    found = simulation.effects_in(simulation.searched_along_curves(0))
+    assert found.stages and found.shown[0] == "k"
 
 
 def test_on_real_curves_it_tries_far_more_for_the_same_cost():

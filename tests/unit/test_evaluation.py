@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import protosweep
 from protosweep.numerics.curve import calibration_error, curve_metrics
-from protosweep.numerics.streaming import RunningBest, feasibility
+from protosweep.numerics.streaming import RunningBest, feasibility, feasible_pairs
 from protosweep.selftests import plain
 from protosweep.spec import load_spec
 from protosweep.sweeps.plan import Plan
@@ -39,6 +39,21 @@ def test_feasibility_by_hand():
     assert feasibility(attrs, objs, np.eye(2, dtype=bool)) == pytest.approx(np.array([[1, 0.4], [0.4, 1]]))
 
 
+def test_the_filter_keeps_real_unseen_pairs_and_drops_many_others():
+    """Words lie on a circle, and a pair is real if its two lie close. Half of the real pairs are seen."""
+    generator, kept = np.random.default_rng(0), []
+    for _ in range(20):
+        attrs, objs = (generator.uniform(0, 2 * np.pi, count) for count in (30, 40))
+        is_real = np.cos(attrs[:, None] - objs) > 0.7
+        seen = is_real & (generator.random(is_real.shape) < 0.5)
+        allowed = feasible_pairs(np.cos(attrs[:, None] - attrs), np.cos(objs[:, None] - objs), seen)
+        assert allowed[seen].all()
+        kept.append([allowed[is_real & ~seen].mean(), allowed[~is_real].mean()])
+    real, others = np.mean(kept, 0)
+    assert real > 0.95 and others < 0.4
+    assert feasible_pairs(np.eye(2), np.eye(2), np.eye(2, dtype=bool)).all()
+
+
 def test_calibration_error_by_hand():
     assert calibration_error(np.array([0.95, 0.95, 0.25, 1.0]), np.array([1, 0, 0, 1])) == pytest.approx(
         (0.9 + 0.25) / 4
@@ -59,10 +74,8 @@ def test_a_models_evaluation_matches_the_whole_score_matrix(tiny, store, filtere
         scores = s * z.pair @ t.pair.T + product.flatten(1)
     truth, seen = candidates.truth, candidates.groups == 0
     attrs, objs = (part.numpy() for part in model.frozen_primitives())
-    plausible = feasibility(attrs @ attrs.T, objs @ objs.T, seen.reshape(4, 5)).ravel()
-    thresholds = np.linspace(plausible[~seen].min(), plausible[~seen].max(), 50) if filtered else [-np.inf]
-    areas = [plain.evaluate(scores.numpy(), truth, seen, seen | (plausible >= level))["auc"] for level in thresholds]
-    assert found["val/open/auc"] == pytest.approx(max(areas))
+    allowed = feasible_pairs(attrs @ attrs.T, objs @ objs.T, seen.reshape(4, 5)).ravel() | (not filtered)
+    assert found["val/open/auc"] == pytest.approx(plain.evaluate(scores.numpy(), truth, seen, allowed)["auc"])
     assert found["val/closed/auc"] == pytest.approx(
         plain.evaluate(scores.numpy(), truth, seen, candidates.groups < 2)["auc"]
     )

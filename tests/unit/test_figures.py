@@ -20,13 +20,13 @@ def texts_of(paint):
     ],
 )
 def test_a_log_axis_has_plain_numbers_and_names_stay_text(low, high, ticks):
-    tried = [figures.Tried(value, 50 + index, True, False) for index, value in enumerate(np.geomspace(low, high, 9))]
-    texts = texts_of(lambda axes: figures.scores_by_setting(axes, tried, [], True, 1, "$lr$", "score"))
+    tried = [figures.Mark(value, 50 + index, 1, True, False) for index, value in enumerate(np.geomspace(low, high, 9))]
+    texts = texts_of(lambda axes: figures.scores_by_setting(axes, tried, {}, [], True, 1, "$lr$", "score"))
     assert set(ticks) <= set(texts)
     assert [text for text in texts if "$" in text] == ["$lr$"]
 
 
-def test_costs_that_lie_far_apart_have_plain_numbers():
-    points = [(1e3, 0.5), (1e7, 0.9)]
-    texts = texts_of(lambda axes: figures.score_and_cost(axes, points, [True, True], [False, True], "params", "acc"))
-    assert "1e+06" in texts and not [text for text in texts if "$" in text]
+def test_costs_that_lie_far_apart_have_plain_numbers_and_their_limit():
+    points = [figures.Mark(1e3, 0.5, 0, True, False), figures.Mark(1e7, 0.9, 0, True, True)]
+    texts = texts_of(lambda axes: figures.score_and_cost(axes, points, [3e5], "params", "acc"))
+    assert {"1,000,000", "limit"} <= set(texts) and not [text for text in texts if "$" in text]

@@ -321,8 +321,12 @@ def test_the_pareto_front_by_hand():
 
 def test_the_edges_of_a_space():
     space = {"lr": Range(low=1e-4, high=0.1, log=True), "drop": Range(low=0, high=0.5), "n": [8, 16], **NESTED}
-    assert list(edges(space, {"lr": 0.09, "drop": 0.0, "n": 16, "kind": "b", "k": 3})) == ["lr above 0.1", "k below 3"]
-    assert list(edges(space, {"lr": 0.001, "drop": 0.3, "n": 8, "kind": "b", "k": "adaptive"})) == []
+    assert list(edges(space, {"lr": 0.09, "drop": 0.0, "n": 16, "kind": "b", "k": 3}, [])) == [
+        "lr above 0.1",
+        "k below 3",
+    ]
+    assert list(edges(space, {"lr": 0.09, "k": 3}, [{"lr": 2e-4, "k": 3}])) == ["k below 3"]
+    assert list(edges(space, {"lr": 0.001, "drop": 0.3, "n": 8, "kind": "b", "k": "adaptive"}, [])) == []
 
 
 def test_on_a_table_of_real_runs_20_runs_end_in_the_best_hundredth():

@@ -1,6 +1,7 @@
 """MLflow's own client, and the mirror's way to write through it."""
 
 import logging
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -8,13 +9,16 @@ from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from protosweep.platform.mlflow.home_database import prepare_database
 from protosweep.platform.mlflow.places import SERVED, artifacts_uri, experiment_name, is_in_the_home, tracking_uri
 from protosweep.store import Store
+from protosweep.system.files import digest
 
 logging.getLogger("alembic").setLevel(logging.ERROR)
 METRICS_PER_CALL = 900
+SWEEP = "protosweep.sweep"
 TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its view for chat traces
 
 
@@ -36,14 +40,19 @@ class Tracker:
         self.name = experiment_name(uri, sweep)
         with store.lock("mlflow"):  # processes that create one database together crash
             self.client = MlflowClient(uri)
-            experiment = self.client.get_experiment_by_name(self.name)
+            # Its tag finds it after a user has renamed it.
+            mark = digest(self.name)
+            marked = self.client.search_experiments(filter_string=f"tags.`{SWEEP}` = '{mark}'")
+            experiment = marked[0] if marked else self.client.get_experiment_by_name(self.name)
             if experiment is None:
                 artifacts = None if uri.startswith(SERVED) else artifacts_uri(store, sweep)
-                self.experiment = self.client.create_experiment(self.name, artifacts, TRAINING_VIEW)
+                self.experiment = self.client.create_experiment(self.name, artifacts, TRAINING_VIEW | {SWEEP: mark})
             else:
                 self.experiment = experiment.experiment_id
                 if experiment.lifecycle_stage == "deleted":
                     self.client.restore_experiment(self.experiment)
+                if SWEEP not in experiment.tags:
+                    self.tag_experiment(SWEEP, mark)
 
     def writing(self) -> AbstractContextManager[object]:
         """Sweeps that share the home's database take turns."""
@@ -87,8 +96,14 @@ class Tracker:
     def delete_run(self, run_id: str) -> None:
         self.client.delete_run(run_id)
 
-    def add_model(self, run_id: str, folder: Path, name: str) -> None:
-        model_id = self.client.create_logged_model(self.experiment, name, run_id).model_id
+    def add_model(
+        self, run_id: str, folder: Path, name: str, params: dict[str, str], metrics: dict[str, float]
+    ) -> None:
+        """The `metrics` are the model's own. MLflow keeps them with the run, so there they are under `model/`."""
+        model_id = self.client.create_logged_model(self.experiment, name, run_id, params=params).model_id
+        now = int(time.time() * 1000)
+        points = [Metric(f"model/{key}", value, now, 0, model_id=model_id) for key, value in metrics.items()]
+        self.log(run_id, points, {}, {})
         self.client.log_model_artifacts(model_id, str(folder))
         self.client.finalize_logged_model(model_id, "READY")
         self.client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
@@ -99,6 +114,14 @@ class Tracker:
 
     def attach(self, run_id: str, folder: Path, name: str) -> None:
         self.client.log_artifacts(run_id, str(folder), name)
+
+    def detach(self, run_id: str, name: str) -> None:
+        if any(file.path == name for file in self.client.list_artifacts(run_id)):
+            place = self.client.get_run(run_id).info.artifact_uri
+            get_artifact_repository(place, tracking_uri=self.client.tracking_uri).delete_artifacts(name)
+
+    def delete_tag(self, run_id: str, key: str) -> None:
+        self.client.delete_tag(run_id, key)
 
     def attach_text(self, run_id: str, text: str, name: str) -> None:
         self.client.log_text(run_id, text, name)

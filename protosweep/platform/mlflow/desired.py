@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from protosweep.analysis.search_facts import SearchFacts, Standing, outcome_of
 from protosweep.platform.mlflow import upgrade
 from protosweep.runs.readers.attempts import MAX_ROWS
 from protosweep.search_spaces.space import ends
@@ -20,8 +21,16 @@ from protosweep.system.secrets import SECRET_KEY, hide_in_text
 
 MAX_TAG = 4000
 MAX_OWN_TAGS = 50  # MLflow takes 100 tags in one call
-LABEL_SUFFIX = "_label"
-STATUS = {"done": "FINISHED", "running": "RUNNING", "failed": "FAILED"}  # any other state is KILLED
+LABEL_SUFFIX, ESTIMATE = "_label", "estimate/"
+# Any other state is FINISHED. MLflow marks KILLED with the same red cross as FAILED.
+STATUS = {"running": "RUNNING", "failed": "FAILED", "interrupted": "SCHEDULED", "stopped": "SCHEDULED"}
+STATE_OF_OUTCOME = {
+    "all seeds": "done",
+    "fewer seeds": "raced",
+    "stopped early": "pruned",
+    "diverged": "pruned",
+    "failed": "failed",
+}
 REASONS = {
     "interrupted": "It was stopped before its end. The sweep's own command goes on with it.",
     "stopped": "The sweep ended before all its seeds had run. The sweep's own command goes on with it.",
@@ -52,6 +61,16 @@ class Desired:
 def mean_name(metric: str, is_search: bool, spec: Spec) -> str:
     """Only a search's own configurations share a column, so that sorting by it finds the search's choice."""
     return f"{metric}_mean" if is_search or (is_sealed(metric) and not spec.splits) else f"confirm/{metric}_mean"
+
+
+def estimate_metrics(search: SearchFacts, standing: Standing) -> dict[str, float]:
+    found = {}
+    for objective, estimate in zip(search.objectives, standing.estimates, strict=False):
+        name = ESTIMATE + objective.metric
+        found[name] = estimate.value
+        if estimate.interval:
+            found[f"{name}_low"], found[f"{name}_high"] = estimate.interval
+    return found
 
 
 def first_seed_name(metric: str) -> str:
@@ -88,7 +107,8 @@ def _curves(record: Record, metrics: dict[str, float], is_running: bool) -> Curv
     return {name: points[:-1] if is_thinned else points for name, points in found.items()}
 
 
-def child_run(run: Run, folder: RunFolder, parent: Desired, live: bool) -> Desired:
+def child_run(run: Run, folder: RunFolder, parent: Desired, live: bool, in_table: bool) -> Desired:
+    """`in_table`: its configuration has a row in the σ table."""
     record, configuration = run.record, run.configuration
     assert record is not None
     state: str = run.state
@@ -97,11 +117,10 @@ def child_run(run: Run, folder: RunFolder, parent: Desired, live: bool) -> Desir
     if state == "skipped":
         state = "raced"
     reason = run.reason if state == "failed" else REASONS.get(state, "")
-    if parent.tags["state"] == "raced":
-        reason = REASONS["raced"]
     tags = {
         "superseded": str(configuration.state == "superseded"),
-        "kind": "seed",
+        "kind": "seed" if configuration.is_current else "earlier seed",
+        "in_table": str(in_table and state == "done"),
         "run_id": run.id,
         "state": state,
         "reason": reason[:MAX_TAG],
@@ -127,7 +146,7 @@ def child_run(run: Run, folder: RunFolder, parent: Desired, live: bool) -> Desir
         params={**configuration.settings, "method": configuration.method, "seed": run.seed},
         tags=tags,
         metrics=run.metrics | own_metrics,
-        status=STATUS.get(state, "KILLED"),
+        status=STATUS.get(state, "FINISHED"),
         curves=_curves(record, run.metrics, state == "running"),
         started=record.started,
         seconds=record.seconds,
@@ -154,7 +173,7 @@ def _logged_by_the_method(database: Path) -> tuple[dict[str, str], dict[str, flo
 
 def parent_run(configuration: Configuration, runs: list[Run], live: bool, sweep: SweepRecord) -> Desired:
     metrics: dict[str, float] = {}
-    if complete := is_complete(configuration, runs):  # never the mean of the survivors
+    if is_complete(configuration, runs):  # never the mean of the survivors
         metrics["seeds"] = len(runs)
         for name in set.intersection(*(set(run.metrics) for run in runs)):
             values = [run.metrics[name] for run in runs]
@@ -163,16 +182,8 @@ def parent_run(configuration: Configuration, runs: list[Run], live: bool, sweep:
             if len(values) > 1:
                 metrics[mean.removesuffix("_mean") + "_sd"] = statistics.stdev(values)
     failed = [run for run in runs if run.state == "failed"]
-    if complete:
-        state = "done"
-    elif failed:
-        state = "failed"
-    elif configuration.state in ("set aside", "outside the space"):
-        state = "pruned" if any(run.state == "pruned" for run in runs) else "raced"
-    else:
-        state = "running" if live else "stopped"
-    status = STATUS.get(state, "KILLED")
-    if not configuration.is_current:
+    state = STATE_OF_OUTCOME.get(outcome_of(configuration, runs), "running" if live else "stopped")
+    if not configuration.is_current and state != "failed":
         state = configuration.state
     reason = f"Seed {failed[0].seed} failed: {failed[0].reason}" if state == "failed" else REASONS.get(state, "")
     kind = "configuration" if configuration.is_current else "earlier configuration"
@@ -184,7 +195,7 @@ def parent_run(configuration: Configuration, runs: list[Run], live: bool, sweep:
     return Desired(
         key=f"{configuration.key}/{digest([configuration.method, label, settings, first_run])}",
         name=configuration.name[:200],
-        status=status,
+        status=STATUS.get(state, "FINISHED"),
         params={**configuration.settings, "method": configuration.method},
         tags={"kind": kind, "state": state, "reason": reason[:MAX_TAG]},
         metrics=metrics,

@@ -7,23 +7,25 @@ from pathlib import Path
 
 from protosweep.analysis.lookup import log_text
 from protosweep.analysis.sweep_runs import SweepRuns
-from protosweep.platform.mlflow import view
+from protosweep.platform.mlflow import upgrade, view
 from protosweep.platform.mlflow.client import Tracker
 from protosweep.platform.mlflow.desired import (
     LABEL_SUFFIX,
     MAX_TAG,
+    Desired,
     arm_of,
     child_run,
     first_seed_metrics,
     mixed_settings,
     parent_run,
 )
-from protosweep.platform.mlflow.places import is_in_the_home, tracking_uri, without_secrets
+from protosweep.platform.mlflow.places import is_in_the_home, name_for, tracking_uri, without_secrets
 from protosweep.platform.mlflow.writer import DESCRIPTION, HOME, Known, RunWriter, now, unless_edited
 from protosweep.store import Configuration, Run, SweepRecord, is_complete
 from protosweep.system.files import digest
 from protosweep.system.secrets import hide_in_text, hider_for
 
+REPORT = "protosweep.report"
 LOG, LOG_FILE, MAX_LOG = "protosweep.log", "output.log", 2**20
 
 
@@ -36,18 +38,22 @@ class Mirror:
         self.home = digest(str(sweep.store.home))
         self.hide = hider_for(sweep.given())
         self.has_written = False
+        self._parents: dict[str, Desired] = {}  # by the configuration's key
         with self.tracker.writing():
             self.writer = RunWriter(self.tracker, self.home, self.hide)
 
     def sync(self, configurations: Iterable[Configuration], live: bool) -> dict[str, list[str]]:
         """Returns the keys of each configuration's MLflow runs."""
-        mixed = mixed_settings(self.sweep)
+        mixed, results = mixed_settings(self.sweep), None if live else SweepRuns(self.sweep)
         with self.tracker.writing():
             if live and not self.has_written:
                 self._save_views(SweepRuns(self.sweep), live)
-            return {one.key: self._sync_configuration(one, live, mixed) for one in configurations}
+            standings = view.Standings(results)
+            return {one.key: self._sync_configuration(one, live, mixed, standings) for one in configurations}
 
-    def _sync_configuration(self, configuration: Configuration, live: bool, mixed: set[str]) -> list[str]:
+    def _sync_configuration(
+        self, configuration: Configuration, live: bool, mixed: set[str], standings: view.Standings
+    ) -> list[str]:
         """Returns the keys of its MLflow runs, the parent's first."""
         runs = self.sweep.runs(configuration, interrupted=True)
         started = [run for run in runs if run.record]
@@ -55,13 +61,19 @@ class Mirror:
             return []
         parent = parent_run(configuration, runs, live, self.sweep)
         parent.metrics |= first_seed_metrics(self.sweep, configuration, runs)
-        children = [child_run(run, self.sweep.store.run_folder(run.id), parent, live) for run in started]
+        parent.metrics |= standings.estimates.get(configuration.key, {})
+        parent.tags |= standings.tags_of(configuration.key)
+        if live:  # the link to the report follows at the end
+            parent.tags[DESCRIPTION] = view.description(configuration, parent.tags, "", self.sweep.spec)
+        in_table = configuration.phase != "search" and parent.tags["state"] == "done"
+        children = [child_run(run, self.sweep.store.run_folder(run.id), parent, live, in_table) for run in started]
         arm = arm_of(self.sweep, configuration)[:MAX_TAG]
         for desired in (parent, *children):
             desired.tags |= {"phase": configuration.phase, "dataset": configuration.dataset, "arm": arm}
             labels = {key + LABEL_SUFFIX: f"{key}={desired.params[key]}" for key in mixed & desired.params.keys()}
             desired.params = labels | desired.params
-        parent_id = self.writer.write(parent).id
+        parent_id = self.writer.write(parent, keeps_estimates=live).id
+        self._parents[configuration.key] = parent
         for run, child in zip(started, children, strict=True):
             child.tags["mlflow.parentRunId"] = parent_id
             known = self.writer.write(child)
@@ -106,11 +118,9 @@ class Mirror:
         parents = {key: self.writer.known[keys[0]] for key, keys in wanted.items() if keys}
         if not parents:
             return
-        if first := next((one for one in self.sweep.phase("confirm") if one.key in parents), None):
-            self._attach_model(first, parents[first.key])
-        # MLflow cannot take a file back, so the report always goes to the configuration that was run first.
-        host = next((key for key in parents if key.startswith("search")), next(iter(parents)))
-        self._explain(parents, self._attach_report(parents[host].id), live)
+        if (winner := SweepRuns(self.sweep).winner) and winner.key in parents:
+            self._attach_model(winner, parents[winner.key])
+        self._explain(parents, self._attach_report(parents), live)
 
     def _save_views(self, results: SweepRuns, live: bool) -> None:
         for tag, saved in view.saved_views(results, live).items():
@@ -118,24 +128,19 @@ class Mirror:
         self.has_written = True
 
     def _explain(self, parents: dict[str, Known], report: str, live: bool) -> None:
-        """Marks the report's choice, and describes the sweep and each configuration unless a user has."""
-        results = SweepRuns(self.sweep)
-        choices, places = view.choices(results), view.places(results)
-        front = {one.key for search in self.sweep.manifest.searches for one in results.front(search)}
+        """Describes the sweep and each configuration, unless a user has."""
         with self.tracker.writing():
-            self._save_views(results, live)
-            text = view.experiment_description(self.experiment, report)
-            described = unless_edited(self.tracker.experiment_tags(), DESCRIPTION, text)
-            for key, value in described.items():
+            self._save_views(SweepRuns(self.sweep), live)
+            described = {DESCRIPTION: view.experiment_description(self.experiment, report)}
+            for key, value in unless_edited(self.tracker.experiment_tags(), described).items():
                 self.tracker.tag_experiment(key, value)
             for key, known in parents.items():
-                text = view.description(self.sweep.configurations[key], known.tags, report, self.sweep.spec)
+                text = view.description(
+                    self.sweep.configurations[key], self._parents[key].tags, report, self.sweep.spec
+                )
                 if "protosweep.model" in known.tags:
                     text += view.model_snippet(without_secrets(tracking_uri(self.sweep.store)), known.id)
-                marks = {"choice": choices.get(key, ""), "place": places.get(key, "")}
-                if front or "front" in known.tags:
-                    marks["front"] = "on the front" if key in front else ""
-                self.writer.set_tags(known, marks | unless_edited(known.tags, DESCRIPTION, text))
+                self.writer.set_tags(known, {DESCRIPTION: text})
 
     def remove(self) -> None:
         """The experiment stays if it holds another home's runs."""
@@ -149,14 +154,21 @@ class Mirror:
             self.tracker.delete_experiment(f"{self.tracker.name} (removed {self.experiment})")
         shutil.rmtree(self.sweep.store.home / "mlartifacts" / self.sweep.name, ignore_errors=True)
 
-    def _attach_report(self, run_id: str) -> str:
-        """Returns a link to it, if there is one."""
+    def _attach_report(self, parents: dict[str, Known]) -> str:
+        """To the first row of the table of configurations. Returns a link to it, if there is one."""
         report = self.sweep.folder / "report"
         if not (report / "report.html").exists():
             return ""
+        host = parents[min(parents, key=lambda key: self._parents[key].tags["place"] or "last")]
         with self.tracker.writing():
-            self.tracker.attach(run_id, report, "report")
-        return view.report_link(self.experiment, run_id)
+            earlier = [key for key, known in parents.items() if REPORT in known.tags]
+            for known in (parents[key] for key in earlier or [upgrade.host_of_the_report(parents)]):
+                self.tracker.detach(known.id, "report")
+                if known.tags.pop(REPORT, None):
+                    self.tracker.delete_tag(known.id, REPORT)
+            self.writer.set_tags(host, {REPORT: "True"})
+            self.tracker.attach(host.id, report, "report")
+        return view.report_link(self.experiment, host.id)
 
     def _attach_model(self, configuration: Configuration, known: Known) -> None:
         """That of the first fresh seed, not the best one: choosing by test score would flatter the model."""
@@ -171,9 +183,12 @@ class Mirror:
             folder = Path(scratch, "model")
             if not save_model(self.sweep, runs[0], folder):
                 return
+            settings = configuration.settings | {"method": configuration.method, "seed": runs[0].seed}
+            params = {name_for(key): self.hide(str(value))[:MAX_TAG] for key, value in settings.items()}
+            metrics = {name_for(name): value for name, value in runs[0].metrics.items()}
             with self.tracker.writing():
                 if tags.get("model_run_id") != runs[0].id:  # a model that is attached already stays as it is
                     self.tracker.attach(run_id, folder, "model")
                 self.tracker.delete_models(run_id)
-                self.tracker.add_model(run_id, folder, f"chosen-seed-{runs[0].seed}")
+                self.tracker.add_model(run_id, folder, f"chosen-seed-{runs[0].seed}", params, metrics)
                 self.writer.set_tags(known, dict.fromkeys(["model_run_id", "protosweep.model"], runs[0].id))

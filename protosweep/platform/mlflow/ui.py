@@ -1,11 +1,23 @@
 """MLflow's UI on this home's mirror."""
 
+import socket
+
 from protosweep.errors import InputError
 from protosweep.platform.mlflow.client import Tracker
 from protosweep.platform.mlflow.home_database import prepare_database
 from protosweep.platform.mlflow.places import SERVED, is_in_the_home, tracking_uri, without_secrets
 from protosweep.platform.mlflow.view import SEEDS_VIEW, VIEW, runs_page
 from protosweep.store import Store, SweepRecord
+
+
+def free_port(wanted: int) -> int:
+    """That one, unless it is taken."""
+    try:
+        server = socket.create_server(("127.0.0.1", wanted))
+    except OSError:
+        server = socket.create_server(("127.0.0.1", 0))
+    with server:
+        return server.getsockname()[1]
 
 
 def ui_arguments(store: Store, port: int) -> list[str]:

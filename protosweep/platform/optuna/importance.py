@@ -7,16 +7,16 @@ from typing import Any
 import optuna
 
 from protosweep.analysis.numbers import p_value
+from protosweep.analysis.search_facts import SearchFacts
 from protosweep.errors import listing
 from protosweep.platform.optuna.sampler import as_choice, distribution
-from protosweep.reports.document import Grid, Part
+from protosweep.reports.document import Grid, Part, Term
 from protosweep.reports.reporting import Reporting
 from protosweep.reports.results import SweepResults
 from protosweep.reports.search_view import MATTERED_SECTION, is_drawn, of_search, setting_figures
 from protosweep.search_spaces.space import Space
-from protosweep.statistics import effects, stats
+from protosweep.statistics import effects
 from protosweep.statistics.seed_offsets import seed_free_means
-from protosweep.store import SearchInfo
 
 BETTER_SHARE = 0.5
 
@@ -37,42 +37,53 @@ def importances(space: Space, configurations: Sequence[dict[str, Any]], scores: 
         return optuna.importance.get_param_importances(study, evaluator=evaluator, normalize=False)
 
 
-def _parts(results: SweepResults, search: SearchInfo) -> Iterator[Part]:
-    scored = results.scored_in(search)
-    configurations = [one.values for one in scored]
-    by_seed = [{seed: results.sign * score for seed, score in results.scores(one).items()} for one in scored]
-    keys = list(search.space)
-    if len(configurations) >= effects.MIN_CONFIGURATIONS:
-        chances = effects.chances(search.space, configurations, by_seed)
-        keys = sorted(chances, key=chances.__getitem__)
-        if mattered := [key for key in keys if chances[key] < stats.LEVEL]:
-            others = " For the others, no effect could be shown." if len(mattered) < len(keys) else ""
-            yield f"What mattered: {listing(mattered, 20)}.{others}"
-            sizes = importances(search.space, configurations, seed_free_means(by_seed).tolist())
-            total = sum(sizes.values()) or 1
-            rows = [[key, f"{sizes.get(key, 0) / total:.0%}", p_value(chances[key])] for key in keys]
-            header = ["setting", "share, by PED-ANOVA", "corrected p, against shuffled scores"]
-            yield Grid("Importance", header, rows, {(row, 0) for row in range(len(mattered))})
-        else:
-            yield (
-                f"No setting could be shown to matter in {len(configurations)} configurations. The nearest is "
-                f"{keys[0]}, at a corrected p of {p_value(chances[keys[0]])} against shuffled scores."
-            )
-    least = effects.MIN_CONFIGURATIONS if len(results.sweep.manifest.searches) > 1 else 2
-    if len(configurations) >= least and is_drawn(results, search):
-        yield from setting_figures(results, search, keys)
+def _findings(results: SweepResults, search: SearchFacts) -> Iterator[Part]:
+    found = search.effects
+    keys, shown, count = list(found.chances), found.shown, len(found.configurations)
+    nearest = f"The nearest is {keys[0]}, at a corrected p of {p_value(found.chances[keys[0]])}."
+    if found.stages:
+        early = f"At step {found.stages.steps[0]:.10g} of {found.stages.end:.10g}, where runs were first compared,"
+        yield (
+            f"{early} {results.metric} followed {listing(shown, 20)}."
+            if shown
+            else f"{early} no setting could be shown to move {results.metric} in {count} configurations. {nearest}"
+        ) + " Only the leading runs went on from there, so a test of the final scores takes 'search.prune: false'."
+    elif shown:
+        others = " For the others, no effect could be shown." if len(shown) < len(keys) else ""
+        yield f"What mattered: {listing(shown, 20)}.{others}"
+    else:
+        yield f"No setting could be shown to matter in {count} configurations. {nearest}"
+    if shown:
+        sizes = importances(search.info.space, found.configurations, seed_free_means(found.by_seed).tolist())
+        total = sum(sizes.values()) or 1
+        rows = [[key, f"{sizes.get(key, 0) / total:.0%}", p_value(found.chances[key])] for key in keys]
+        title = f"Importance at step {found.stages.steps[0]:.10g}" if found.stages else "Importance"
+        yield Grid(title, ["setting", "share, by PED-ANOVA", "corrected p, against shuffled scores"], rows)
+
+
+def _parts(results: SweepResults, search: SearchFacts) -> Iterator[Part]:
+    for key, values in search.failing_values.items():
+        yield f"Every configuration with {key} = {listing(values)} failed or diverged, so no score speaks for it."
+    if search.effects.chances:
+        yield from _findings(results, search)
+    least = effects.MIN_CONFIGURATIONS if len(results.searches) > 1 else 2
+    if len(search.effects.configurations) >= least and is_drawn(results, search):
+        yield from setting_figures(results, search, search.effects.chances or search.info.space)
 
 
 def importance_parts(results: SweepResults) -> Iterator[Part]:
     """The sentences come first, as the rest may be folded."""
-    searches = results.sweep.manifest.searches
-    if small := [
-        one.title for one in searches if one.size > 1 and len(results.scored_in(one)) < effects.MIN_CONFIGURATIONS
-    ]:
+    searches = results.searches
+    if small := [one.info.title for one in searches if one.info.size > 1 and not one.effects.chances]:
         whose = f" Fewer have a score for {listing(small)}." if len(small) < len(searches) else ""
         yield f"To say which setting mattered takes at least {effects.MIN_CONFIGURATIONS} configurations.{whose}"
-    parts = [part for search in searches for part in of_search(search, _parts(results, search))]
+    parts = [part for search in searches for part in of_search(search.info, _parts(results, search))]
     yield from sorted(parts, key=lambda part: not isinstance(part, str))
 
 
-REPORTINGS = [Reporting(sections={MATTERED_SECTION: importance_parts})]  # for every sweep
+PED_ANOVA = Term(
+    "PED-ANOVA",
+    "PED-ANOVA",
+    "Optuna's measure of importance: how far a setting's values among the better half lie from those among all.",
+)
+REPORTINGS = [Reporting(sections={MATTERED_SECTION: importance_parts}, terms=[PED_ANOVA])]  # for every sweep

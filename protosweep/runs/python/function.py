@@ -21,7 +21,8 @@ class FunctionMethod(PythonMethod):
         with attempt.folder.metric_lines.open("a") as lines:
             for metrics in map(numbers, result if isinstance(result, Iterator) else [result]):
                 print(json.dumps(metrics), file=lines, flush=True)
-                attempt.add_epoch(metrics)
+                attempt.workspace.check_held_gpu()
                 if isinstance(result, Iterator):
+                    attempt.add_epoch(metrics)
                     attempt.before_next_epoch(may_prune=is_first_attempt)
                     yield

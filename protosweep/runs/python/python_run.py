@@ -70,6 +70,7 @@ class PythonRun(SealedRun):
             "job": self.job.to_json(),
             "record": self.record.as_json(),
             "home": str(workspace.store.home),
+            "shows_epochs": workspace.shows_epochs,
         }
         order["site"] = [workspace.gpu, workspace.threads, workspace.download, workspace.holds_gpu]
         variables["OMP_NUM_THREADS"] = str(workspace.threads)

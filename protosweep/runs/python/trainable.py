@@ -65,7 +65,7 @@ def _epochs(trainable: Any, attempt: Attempt) -> Iterator[None]:
             raise
         if select and (not epoch or metrics[select] > highest):
             _keep_as_best(trainable, attempt, epoch)
-        attempt.add_epoch(metrics)
+        attempt.add_epoch(metrics, trainable.epochs)
         attempt.save_now_and_then()
         if select:
             highest = max(highest, record.history[-1].get(select, -math.inf))

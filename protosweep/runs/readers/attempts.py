@@ -58,6 +58,14 @@ def place_in(line: str) -> tuple[float, ...]:
     return tuple(float(whole or quoted) for whole, quoted in LABELLED_STEP.findall(line))
 
 
+def at_printed_steps(points: dict[int, Point]) -> dict[int, Point]:
+    """Printed points lie at the first epoch or step that their lines name, if that rises from each to the next."""
+    named = [point.place[0] for point in points.values() if point.place and point.step is None]
+    if len(named) < len(points) or any(later <= earlier for earlier, later in itertools.pairwise(named)):
+        return points
+    return {row: point._replace(step=point.place[0]) for row, point in points.items()}
+
+
 def still_standing(earlier: Sequence[Point], later: Sequence[Point], went_on: bool) -> int:
     """How many of the `earlier` points come before the later attempt's first.
 

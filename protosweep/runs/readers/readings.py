@@ -214,7 +214,7 @@ class Readings:
         """The values of each row, without test metrics, and their steps if the script gives any."""
         rows: dict[int, dict[str, Point]] = {}
         for metric, series in self.whole().items():
-            for row, point in () if is_test(metric) else series.points().items():
+            for row, point in () if is_test(metric) else attempts.at_printed_steps(series.points()).items():
                 rows.setdefault(row, {}).update({metric: point} if math.isfinite(point.value) else {})
         ordered = [own for _, own in sorted(rows.items())]
         steps = [{metric: one.step for metric, one in own.items() if one.step is not None} for own in ordered]

@@ -23,6 +23,7 @@ from protosweep.runs.sandbox.reads import PROSE_SUFFIXES, files_read, matching
 from protosweep.runs.sandbox.snapshot import Snapshot
 from protosweep.runs.sandbox.walls import rules_for, tools_folders
 from protosweep.runs.sandbox.watch import Watch
+from protosweep.runs.stopping import PrunedError
 from protosweep.store import RunFolder
 from protosweep.system.environment import outer_environment, search_path, variable_digests
 
@@ -68,6 +69,10 @@ class Seal:
                 yield
         except RunError as error:
             self._refuse_writing(str(error))  # the run's own error is only a symptom
+            raise
+        except PrunedError:  # its curve stands for as long as its inputs do
+            self._note_the_rest(named)
+            self._refuse_changes()
             raise
         self._refuse_writing()
         self._note_the_rest(named)

@@ -1,6 +1,7 @@
 """One attempt at a script's run."""
 
 import re
+import shutil
 import subprocess
 import time
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ from protosweep.runs.sandbox.project_inputs import covered_paths, in_private_fol
 from protosweep.runs.sandbox.walls import forbid_writes
 from protosweep.runs.script.script import Script, entry_points
 from protosweep.runs.sealed_run import SealedRun
-from protosweep.system.files import write_text
+from protosweep.system.files import replacing, write_text
 from protosweep.trainables.core import Settings
 
 LOOK_AT_FILES_SECONDS = 0.2
@@ -47,6 +48,8 @@ class ScriptRun(SealedRun):
         script, folder, params = self.script, self.folder, self.settings.active()
         if killed_in := PrivateFolder.at(folder.view, self.snapshot.store):
             killed_in.give_back(folder.work)
+        if self.is_the_test:
+            _unshare(folder.own_files())
         self.readings.keep_what_the_files_hold(self.files)
         add_notes(folder.journal, "covered", covered_paths(self.settings, self.job))
         if script.config:
@@ -119,3 +122,11 @@ class ScriptRun(SealedRun):
         # The command may name its script by an absolute path.
         started = set(map(str, entry_points(arguments, script.folder, script.snapshot.has_file)))
         return [str(private.inside(word)) if word in started else word for word in arguments]
+
+
+def _unshare(paths: list[Path]) -> None:
+    """A run that was read again shares its large files with another, which a write in place would change too."""
+    for path in paths:
+        if not path.is_symlink() and path.stat().st_nlink > 1:
+            with replacing(path) as copy:
+                shutil.copy2(path, copy)

@@ -7,7 +7,7 @@ written in today's format once, by the next driver.
 |---|---|---|
 | 1 | c4f96b5, 5e6aac7 | the second stored more under the same number |
 | 2 | 746af4b | snapshots, and a search that buys its seeds |
-| 3 | | named states, each configuration's proposer, the search's estimates, and inputs outside the project |
+| 3 | | named states, each configuration's proposer, and inputs outside the project |
 """
 
 from protosweep.store.upgrade.bundles import bundle

@@ -30,7 +30,7 @@ def bundle(manifest: Fields, file: Callable[[str], Path]) -> tuple[Fields, list[
                 run["marks"] = [*run.get("marks", []), NO_OUTPUTS]
     by_id = {run["id"]: run for run in sorted(runs, key=lambda run: run["phase"] != "search")}
     upgraded, configurations = sweep(fields["manifest"], fields["configurations"], by_id.get)
-    return {"estimates": {}} | fields | {"manifest": upgraded, "configurations": configurations}, runs
+    return fields | {"manifest": upgraded, "configurations": configurations}, runs
 
 
 def _sweep_of_format_1(written: Fields, runs: list[Fields], metrics: list[str]) -> Fields:

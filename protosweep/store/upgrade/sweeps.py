@@ -24,6 +24,13 @@ EARLIER_SETTINGS = {"coop czsl-1": _AS_LGPRO, "csp czsl-1": _AS_LGPRO}
 EARLIER_SPACES = {
     "coop": {"lr": {"low": 1e-4, "high": 3e-2, "log": True}, "weight_decay": {"low": 1e-6, "high": 1e-3, "log": True}}
 }
+CGBC_STUDIES = ("cgbc-main", "cgbc-ablations", "cgbc-baselines")
+EARLIER_DEMO = [
+    "compare=null",
+    "params.lr=5e-4",
+    "space={gamma: {low: 0.01, high: 2, log: true}, n: [8, 16], temperature: [0.7, 1.0], k: [2, 3, 5, adaptive]}",
+    "confirm={seeds: [100, 101, 102, 103, 104], baseline: {method: cluspro}}",
+]
 
 
 def sweep(stored: Fields | None, listed: list[Fields], record_of: RecordOf) -> tuple[Fields | None, list[Fields]]:
@@ -52,6 +59,12 @@ def sweep(stored: Fields | None, listed: list[Fields], record_of: RecordOf) -> t
         for search in fields["searches"]:
             tried = [one for one in searched if one["search"] == search["tag"]]
             _mark_the_choice(tried, search["trials"], fields["objective"], record_of)
+    studies = fields["kept"].get("studies", {})
+    if str(spec.params.get("data")).endswith("protosweep-demo"):
+        studies = studies | {"demo": [*EARLIER_DEMO, *studies.get("demo", [])]}
+    if spec.method == "cgbc":
+        studies = {name: ["compare.arms.clip-ensemble.templates=null"] for name in CGBC_STUDIES}
+    fields["kept"] = fields["kept"] | {"whole_runs": True, "studies": studies}
     if spec.command and spec.confirm and configurations:  # its rows were named after the script
         names = [one["method"] for one in configurations if one["phase"] == "search" and not one["search"]]
         fields["kept"] = fields["kept"] | {"row_name": "".join(names[:1])}

@@ -9,12 +9,11 @@ from torch import Tensor
 
 from protosweep.data.dataset import Dataset
 from protosweep.numerics.curve import Leaders, calibration_error, curve_metrics
-from protosweep.numerics.streaming import SEEN, RunningBest, feasibility
+from protosweep.numerics.streaming import SEEN, RunningBest, feasible_pairs
 from protosweep.system.files import Arrays
 from protosweep.trainables.compositional.scorer import Scorer
 
 CLOSED, OPEN_ONLY = 1, 2
-THRESHOLDS = 50
 
 
 @dataclass(frozen=True)
@@ -73,8 +72,7 @@ class Evaluation:
         self.outputs |= {f"{world}/{name}": value for name, value in vars(leaders).items()}
 
 
-def both_worlds(scorer: Scorer, candidates: Candidates, threshold: float | None = None) -> Evaluation:
-    """With feasibility filtering and no `threshold`, the best one for these images is chosen."""
+def both_worlds(scorer: Scorer, candidates: Candidates) -> Evaluation:
     model, truth = scorer.model, candidates.truth
     exact = model.settings.curve == "exact"
     result = Evaluation()
@@ -89,33 +87,23 @@ def both_worlds(scorer: Scorer, candidates: Candidates, threshold: float | None 
 
     attr_text, obj_text = (part.cpu().numpy() for part in model.frozen_primitives())
     is_seen = candidates.groups == SEEN
-    groups, thresholds = np.where(is_seen, SEEN, 1), np.array([-np.inf])
+    groups = np.where(is_seen, SEEN, 1)
     if model.settings.feasibility:
-        plausible = feasibility(
-            attr_text @ attr_text.T, obj_text @ obj_text.T, is_seen.reshape(-1, scorer.objs)
-        ).ravel()
-        spread = np.linspace(plausible[~is_seen].min(), plausible[~is_seen].max(), THRESHOLDS)
-        thresholds = spread if threshold is None else np.array([threshold])
-        # Group g holds the pairs that pass g thresholds, so one pass serves them all. Passing none is no candidate.
-        passed = np.searchsorted(thresholds, plausible, side="right")
-        groups = np.where(is_seen, SEEN, np.where(passed > 0, passed, -1))
+        is_feasible = feasible_pairs(attr_text @ attr_text.T, obj_text @ obj_text.T, is_seen.reshape(-1, scorer.objs))
+        groups[~is_feasible.ravel()] = -1
+        result.metrics["open/pairs"] = float(is_feasible.sum())
 
     unseen = torch.from_numpy(np.flatnonzero(~is_seen[truth])).to(model.device)
     level = true_scores[unseen].sort().values[len(unseen) // 20]  # 95% of unseen images score their truth this high
-    best = RunningBest(len(truth), len(thresholds) + 1, model.device)
+    best = RunningBest(len(truth), 2, model.device)
     total, accepted = torch.full_like(true_scores, -torch.inf), torch.zeros_like(true_scores, dtype=torch.long)
     for pairs, scores in scorer.blocks(every_pair):
         best.add(scores, pairs, groups[pairs])
         accepted += (scores >= level).sum(1)
         total = torch.logaddexp(total, _log_sum_exp(scores))
 
-    last = len(thresholds) + 1
-    options = [best.leaders(truth, candidates.seen, range(first, last)) for first in range(1, last)]
-    chosen = int(np.argmax([curve_metrics(option, exact)["auc"] for option in options]))
-    leaders = options[chosen]
+    leaders = best.leaders(truth, candidates.seen, [1])
     result.add("open", leaders, exact)
-    if model.settings.feasibility:
-        result.metrics["open/threshold"] = float(thresholds[chosen])
 
     confidence = np.exp(np.maximum(leaders.seen_score, leaders.unseen_score) - total.cpu().numpy())
     predicted, novel = leaders.predictions(), ~leaders.truth_is_seen

@@ -86,15 +86,13 @@ class CompositionalMethod:
         return both_worlds(scorer, Candidates.of(self.dataset, "val"))
 
     def _test(self) -> Evaluation:
-        filters = self.settings.feasibility and self.settings.open_world
-        threshold = self.validate(self._final_scorer_of("val")).metrics["open/threshold"] if filters else None
         if self.settings.test_data is None:
-            return both_worlds(self._final_scorer_of("test"), Candidates.of(self.dataset, "test"), threshold)
+            return both_worlds(self._final_scorer_of("test"), Candidates.of(self.dataset, "test"))
         other = self.inputs.dataset("test_data")
         model = self.new_model(self.settings, self.workspace, other.attrs, other.objs)
         model.adopt(self.model.state_dict(), self.model.attrs, self.model.objs)
         scorer = self.final_scorer(model, model.reader(other.paths("test")), len(other.by_split["test"]))
-        return both_worlds(scorer, Candidates.of(other, "test"), threshold)
+        return both_worlds(scorer, Candidates.of(other, "test"))
 
     def about(self) -> dict[str, Any]:
         tested = self.inputs.dataset("test_data" if self.settings.test_data else "data")

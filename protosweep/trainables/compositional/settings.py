@@ -23,7 +23,7 @@ class CompositionalSettings(VisionSettings):
     )
     open_world: Annotated[bool, SWITCH, STAGED] = Field(True, description="False scores only the closed world.")
     feasibility: Annotated[bool, When(lambda settings: settings.open_world)] = Field(
-        False, description="Filter open-world pairs, with a threshold chosen on validation."
+        False, description="Leave out open-world pairs that are less plausible than the training pairs."
     )
     curve: Annotated[Literal["customary", "exact"], PROTOCOL] = Field(
         "customary", description="The seen-unseen curve behind the AUC."

@@ -60,8 +60,8 @@ class TrainedMethod(CompositionalMethod):
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
         self.model.train(self.has_training_mode(epoch))
-        for batch in self.batches.epoch(epoch, self.step):
-            self.workspace.pause_point()
+        count = math.ceil(len(self.dataset.by_split["train"]) / self.settings.batch_size)
+        for batch in self.workspace.steps(self.batches.epoch(epoch, self.step), epoch, count, self.step):
             with self.pace.step(epoch, self.step):
                 terms = self.learner.step(batch)
             for name, term in terms.items():

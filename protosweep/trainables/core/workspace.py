@@ -2,12 +2,13 @@
 
 import functools
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from protosweep.errors import Interrupted
 from protosweep.store import Store
 from protosweep.system.devices import device_for_held_gpu
+from protosweep.system.progress import progress
 
 T = TypeVar("T")
 
@@ -15,14 +16,15 @@ T = TypeVar("T")
 class Workspace:
     """`gpu` allows a GPU where there is one. `holds_gpu` says that Ray has set one aside, so it must work.
 
-    With `echo`, someone is watching: a run's output is shown, besides going to its log.
+    With `echo`, someone is watching: a run's output is shown, besides going to its log. With `shows_epochs`, a
+    user's function or class prints each epoch's figures, as a built-in method does.
     """
 
     def __init__(
         self, store: Store, gpu: bool = True, threads: int = 1, download: bool = True, holds_gpu: bool = False
     ) -> None:
         self.store, self.gpu, self.threads, self.download = store, gpu, threads, download
-        self.holds_gpu, self.echo = holds_gpu, True
+        self.holds_gpu, self.echo, self.shows_epochs = holds_gpu, True, False
         self.stop_requested: Callable[[], bool] = lambda: False
         self.notes: list[str] = []  # on what was loaded, for the user
         self._loaded: dict[Hashable, Any] = {}
@@ -45,6 +47,14 @@ class Workspace:
         """Call between steps. On a request to stop, the runner takes a checkpoint and ends the run."""
         if self.stop_requested():
             raise Interrupted
+
+    def steps(self, batches: Iterable[T], epoch: int, count: int, done: int = 0) -> Iterator[T]:
+        """An epoch's `count` batches, after those that are `done`, with a pause point before each and with progress."""
+        with progress(f"Epoch {epoch + 1}, step", count, done) as advance:
+            for batch in batches:
+                self.pause_point()
+                yield batch
+                advance(1)
 
     def on_the_cpu(self) -> "Workspace":
         """It starts with what this one has loaded."""

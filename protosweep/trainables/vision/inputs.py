@@ -113,6 +113,8 @@ class VisionInputs(Inputs):
         texts = self.texts(seed)
         if self._depends_on_siglip2s_spelling(texts or []):
             found["text_tower"] = "siglip2"
+        if self.settings.active().get("feasibility"):  # the version of that filter alone, so other runs keep their ids
+            found["feasibility_rule"] = "training pairs"
         if texts is not None:
             found["text"] = digest(texts)
         return dict(sorted(found.items()))
@@ -127,8 +129,7 @@ class VisionInputs(Inputs):
 
     def caveats(self) -> list[str]:
         found = [mark for key in self.data_keys() for mark in self._checked(key)[1].marks]
-        # A feasibility filter takes its threshold from the validation images.
-        if not hasattr(self.settings, "epochs") and not getattr(self.settings, "feasibility", False):
+        if not hasattr(self.settings, "epochs"):
             found = [mark for mark in found if mark not in self._checked("data")[1].training_marks]
         if self.settings.backbone.endswith("/random"):
             found.append("random weights")

@@ -25,6 +25,8 @@ TERMS = [
         "The number of prototypes, or typical features, of an attribute or object. K* is the number that the method "
         "picked for it.",
     ),
+    Term("heads tuning", "heads tuning", "The image and text encoders stay fixed. Only small layers on top learn."),
+    Term("t-SNE", "t-SNE", "A flat map of features, on which similar ones lie close. Longer distances mean little."),
     Term("gamma", r"\bgamma\b", "How strongly prototypes are pulled towards their anchors, which come from the text."),
     Term("temperature", r"\btemperature\b", "How freely the LLM chose its words. A higher one gives more varied text."),
     Term("intra-cluster distance", "intra-cluster", "How far an image's feature lies from its prototype, on average."),
