@@ -146,7 +146,9 @@ class SearchFacts:
             return "best so far"
         if standing in self.tied:
             return "tied with the best"
-        return "outside the limits" if standing.estimates and not standing.is_within_limits else ""
+        if not standing.estimates:
+            return standing.outcome
+        return "" if standing.is_within_limits else "outside the limits"
 
     def with_outcome(self, *outcomes: Outcome) -> list[Standing]:
         return [one for one in self.standings.values() if one.outcome in outcomes]
@@ -158,15 +160,18 @@ class SearchFacts:
         return [one for one in others if one.configuration.stopped_share]
 
     @functools.cached_property
-    def failing_values(self) -> dict[str, list[Any]]:
-        """By setting, the values with which several configurations were tried, and every one failed or diverged."""
-        found: dict[str, list[Any]] = {}
-        broken = [one.configuration for one in self.with_outcome("failed", "diverged")]
-        for key, value in (item for one in broken for item in one.values.items()):
-            alike = [one for one in self.tried if key in one.values and one.values[key] == value]
-            is_to_blame = LEAST_TO_BLAME <= len(alike) < len(self.tried) and all(one in broken for one in alike)
-            if is_to_blame and value not in found.get(key, []):
-                found.setdefault(key, []).append(value)
+    def failing_values(self) -> list[tuple[str, Any, int]]:
+        """Each setting and value with which several configurations failed or diverged, and none has a score.
+
+        With the number of those configurations.
+        """
+        broken = [item for one in self.with_outcome("failed", "diverged") for item in one.configuration.values.items()]
+        scored = [item for one in self.scored for item in one.configuration.values.items()]
+        found = []
+        for place, item in enumerate(broken if scored else []):
+            is_first = broken.index(item) == place
+            if is_first and broken.count(item) >= LEAST_TO_BLAME and item not in scored:
+                found.append((*item, broken.count(item)))
         return found
 
     @functools.cached_property
@@ -178,8 +183,10 @@ class SearchFacts:
         """Where the choice lies at the end of a range that may matter. It does not if the far half does as well."""
         if not self.leader or self.choice is not self.leader.configuration:
             return []
-        tested, values = self.effects, self.leader.configuration.values
-        if tested.chances and not tested.stages:
-            values = {key: values[key] for key in tested.shown if key in values}
-        values = {key: value for key, value in values.items() if self._is_in_the_space(key, value)}
-        return list(edges(self.info.space, values, [one.configuration.values for one in self.tied]))
+        values, tied = self.leader.configuration.values, [one.configuration.values for one in self.tied]
+        found = []
+        for key, value in values.items():
+            if self._is_in_the_space(key, value) and (edge := list(edges(self.info.space, {key: value}, tied))):
+                was_tested = self.effects.chances and not self.effects.stages
+                found += edge if key in self.effects.shown or not was_tested else []
+        return found

@@ -15,8 +15,8 @@ from protosweep.system.progress import say, size
 
 MAX_LINKS = 10
 KEEPING_A_VIEW = (
-    "After Back or a reload, open the link again to get its columns. "
-    "Charts show ten runs, until you choose 'Show all runs' under the eye above the list."
+    "To keep a link's columns after Back or a reload, click 'Override saved view'. "
+    "For charts of more than ten runs, choose 'Show all runs' under the eye above the list."
 )
 
 app = typer.Typer()

@@ -201,9 +201,10 @@ def scores_by_setting(
 
     scores = sign * np.array([one.score for one in marks])
     edge = np.quantile(scores, 0.25) - 3 * (scores.max() - np.quantile(scores, 0.25))
-    shown = [one for one in marks if one.is_chosen or not sign * one.score < edge < scores.max()]
+    is_off = [not one.is_chosen and sign * one.score < edge < scores.max() for one in marks]
+    shown = [one for one, off in zip(marks, is_off, strict=True) if not off]
     drawn = _draw_marks(axes, places_of([one.value for one in shown]), shown, ("all seeds", "fewer seeds"))
-    at_the_edge = {"off the scale": [one.value for one in marks if one not in shown], **unscored}
+    at_the_edge = {"off the scale": [one.value for one in itertools.compress(marks, is_off)], **unscored}
     axes.margins(y=0.14)
     for name, values in at_the_edge.items():
         if values:

@@ -48,7 +48,7 @@ class SweepResults(SweepCells):
         table.headlines, table.searches = self.headline_metrics, list(search_text.for_a_paper(self))
         table.costs, table.limits = self.costs(), list(search_text.limits(self))
         table.state = " ".join([state_sentence(self.state), *notes.on_the_defaults(self)])
-        table.is_partial = self.state.left > 0 and not self.state.error
+        table.is_partial = self.state.left > 0
         table.notes = [*notes.of_sweep(self), *table.notes, *notes.on_searches(table)]
         if not (spec.examples and spec.examples.ignore):
             table.notes += how_to_count_examples(table, HOW_TO_GIVE_EXAMPLES)

@@ -73,7 +73,7 @@ def limits(results: SweepRuns) -> Iterator[str]:
         if any(search.has_chosen for search in scored):
             yield f"The choice was limited to configurations whose {metric} is {bounds}."
         else:
-            yield f"A choice must have a {metric} of {bounds}."
+            yield f"For a choice, {metric} must be {bounds}."
     if scored and not any(one.is_within_limits for search in scored for one in search.scored):
         yield "No configuration that was tried lies within the limits."
 

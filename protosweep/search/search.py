@@ -13,7 +13,7 @@ from protosweep.statistics.stages import Curve, Stages
 from protosweep.statistics.stats import least_clear_gap
 
 CHANCE_TO_WIN = 0.1
-STOPPED_COST_FOR_EACH_WHOLE = 3  # in runs
+STOPPED_COST_FOR_EACH_WHOLE = 2  # in runs
 FEWEST_TO_WEIGH = 6  # configurations with a result, before a seed is weighed against a new one
 
 

@@ -94,26 +94,19 @@ class StageKeeper:
     def __init__(self, options: spec.Search) -> None:
         self.stopping, self.seed = options.stopping, options.seeds[0]
         self.stages: Stages | None = None
-        self._without_bars: Stages | None = None
-        self._whole: dict[Trial, float] = {}  # the first seed's scores
         self._longest: Curve = ()
         self._keeps_best = True  # as far as the whole runs show
 
     def follow(self, trial: Trial, others: Iterable[Trial]) -> None:
-        stopping, seed, before = self.stopping, self.seed, self._without_bars
+        stopping, seed, before = self.stopping, self.seed, self.stages
         if not stopping or not (curve := trial.curves.get(seed)):
             return
         if seed in trial.scores:
-            self._whole[trial] = trial.scores[seed]
             self._keeps_best &= trial.scores[seed] >= max(value for _, value in curve)
             self._longest = max(self._longest, curve, key=lambda one: one[-1][0] if one else -math.inf)
-            self._without_bars = Stages.along(self._longest, stopping.first, stopping.keep, self._keeps_best)
-        stages = self.stages = self._without_bars
-        for one in [trial, *(others if stages != before else ())]:
-            one.at_stages = stages.values_of(one.curves.get(seed, ()), seed in one.scores) if stages else ()
-        if stages:
-            ranked = sorted(self._whole, key=lambda one: (-self._whole[one], one.number))
-            self.stages = stages.with_bars([one.at_stages for one in ranked if len(one.at_stages) == len(stages.steps)])
+            self.stages = Stages.along(self._longest, stopping.first, stopping.keep, self._keeps_best)
+        for one in [trial, *(others if self.stages != before else ())]:
+            one.at_stages = self.stages.values_of(one.curves.get(seed, ()), seed in one.scores) if self.stages else ()
 
 
 def signed_limits(tested: Tested | None, objectives: Iterable[Objective]) -> list[tuple[float, float]]:

@@ -48,7 +48,7 @@ class Section(BaseModel):
 
 
 class Prune(Section):
-    first: float = Field(1 / 9, gt=0, lt=1, description="The share of a run after which it is first looked at.")
+    first: float = Field(1 / 6, gt=0, lt=1, description="The share of a run after which it is first looked at.")
     keep: float = Field(1 / 3, gt=0, lt=1, description="The share of the runs that go on at each look.")
 
 

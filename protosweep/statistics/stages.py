@@ -3,11 +3,10 @@
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 Curve = Sequence[tuple[float, float]]  # steps and values
 FEWEST_POINTS = 3  # of a curve that is worth looking at
-LEADERS = 9  # times the share that goes on: so many whole runs set the first bar, and one fewer the second
 SMOOTHED_SHARE = 0.2  # of the points so far
 
 
@@ -15,8 +14,7 @@ SMOOTHED_SHARE = 0.2  # of the points so far
 class Stages:
     """A run's value at one of the `steps` is its best so far if it `keeps_best`, or else its latest values' mean.
 
-    A whole run goes from the step `start`, before its first point, to `end`. At most a share `keep` of the runs goes
-    on, and only those above that stage's entry in `bars`, where there is one.
+    A whole run goes from the step `start`, before its first point, to `end`. A share `keep` of the runs goes on.
     """
 
     steps: tuple[float, ...]
@@ -24,7 +22,6 @@ class Stages:
     end: float
     keep: float
     keeps_best: bool
-    bars: tuple[float, ...] = ()
 
     @classmethod
     def along(cls, whole: Curve, first: float, keep: float, keeps_best: bool) -> "Stages | None":
@@ -36,18 +33,6 @@ class Stages:
         wanted = [start + share * (end - start) for share in (first, math.sqrt(first))]
         nearest = {min((abs(step - one), step) for step in steps[:-1])[1] for one in wanted}
         return cls(tuple(sorted(nearest)), start, end, keep, keeps_best)
-
-    def with_bars(self, of_the_best: Sequence[Sequence[float]]) -> "Stages":
-        """From the whole runs' values at the stages, in the order of their results.
-
-        A run must do better than one of the best few did. So it takes much to go on where the early leaders won, and
-        little where slow learners did.
-        """
-        counts = [max(math.ceil(LEADERS * self.keep - 1e-9) - stage, 2) for stage in range(len(self.steps))]
-        if len(of_the_best) < counts[0]:
-            return self
-        bars = [min(own[stage] for own in of_the_best[:count]) for stage, count in enumerate(counts)]
-        return replace(self, bars=tuple(bars))
 
     def share_at(self, step: float) -> float:
         """Of a whole run."""
@@ -72,6 +57,4 @@ class Stages:
         peers = [own[stage] for own in others if len(own) > stage]
         if all(value >= peer for peer in peers):
             return True
-        if self.bars and value <= self.bars[stage]:
-            return False
         return sum(peer >= value for peer in peers) < math.floor(self.keep * (len(peers) + 1) + 1e-9)

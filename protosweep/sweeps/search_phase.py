@@ -191,7 +191,7 @@ class OneSearch:
         for place, objective in enumerate(self.objectives):
             if objective.metric in tested.choose:
                 means = [objective.sign * trial.means[place] for trial in scored]
-                found.append(f"{objective.metric} from {min(means):g} to {max(means):g}")
+                found.append(f"{objective.metric} from {min(means):,.10g} to {max(means):,.10g}")
         raise InputError(
             f"no configuration of {self.tuned.info.title} lies within the limits of 'choose': they have "
             f"{listing(found)}. Change the limits or search further. The runs are kept"

@@ -176,7 +176,7 @@ def open_runs(browser, link, *texts, size=(3400, 1100)):
 
 def test_the_link_opens_on_the_configurations_with_the_choice_first(browser, links):
     assert len(links) == 2 * len(SWEEPS)
-    rows = open_runs(browser, links["searched"], "val/accuracy_mean", "test/accuracy_mean", "k_label", "baseline")
+    rows = open_runs(browser, links["searched"], "estimate/val/accuracy", "test/accuracy_mean", "k_label", "baseline")
     browser.photograph("mlflow-searched")
     assert len(rows) == 12
     assert "chosen, on fresh seeds" in rows[0] and "chosen, tied with 1" in rows[2] and "x=2" in rows[2]
@@ -189,10 +189,19 @@ def test_the_means_are_in_view_on_a_laptop_and_a_second_link_opens_the_seeds(bro
     headers = browser.find_elements(By.CSS_SELECTOR, "[role=columnheader]")
     table = browser.find_element(By.CSS_SELECTOR, "[role=treegrid], [role=grid]").rect
     in_view = {one.text.strip() for one in headers if one.rect["x"] + one.rect["width"] <= table["x"] + table["width"]}
-    assert {"test/accuracy_mean", "val/accuracy_mean"} <= in_view
+    assert {"test/accuracy_mean", "estimate/val/accuracy"} <= in_view
     rows = open_runs(browser, links["searched, by seed"], "seed 7", size=LAPTOP)
     browser.photograph("mlflow-seeds")
     assert rows and all(re.search(r"seed \d+: ", row) for row in rows)
+
+
+def test_what_ui_advises_keeps_the_columns_and_shows_all_runs(browser, links):
+    open_runs(browser, links["four"], "test/accuracy_mean")
+    browser.find_element(By.XPATH, "//button[.='Override saved view']").click()
+    browser.find_element(By.CSS_SELECTOR, "[aria-label='Toggle visibility of runs']").click()
+    browser.wait_for("Show all runs")
+    browser.refresh()
+    browser.wait_for("matching run", "test/accuracy_mean")
 
 
 def test_mlflow_shows_a_running_sweep_and_odd_names(browser, links):
@@ -218,4 +227,6 @@ def test_a_runs_description_leads_to_the_report(browser, links):
 def test_the_chosen_model_is_in_the_models_tab(browser, links):
     browser.get(links["shapes"].partition("/runs")[0] + "/models")
     browser.wait_for("chosen-seed-1", "Ready")
+    browser.find_element(By.LINK_TEXT, "chosen-seed-1").click()
+    browser.wait_for("model/test/closed/auc", "gamma")
     browser.photograph("mlflow-models")

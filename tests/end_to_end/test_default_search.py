@@ -164,7 +164,7 @@ def test_objectives_that_cannot_be_meant_are_refused_before_any_run(override, me
 def test_a_cost_that_is_not_reported_or_that_none_meets_is_named():
     with pytest.raises(protosweep.InputError, match="did you mean 'params'"):
         protosweep.sweep(WITH_A_COST | {"confirm": None}, "search.metric=[val/acc, parms]", "minimize=[parms]")
-    with pytest.raises(protosweep.InputError, match="they have params from 4000 to 64000"):
+    with pytest.raises(protosweep.InputError, match="they have params from 4,000 to 64,000"):
         protosweep.sweep(WITH_A_COST, "confirm.choose.params.max=10")
 
 

@@ -20,10 +20,11 @@ from tests import support
 from tests.support import blocks, commands, toy
 
 DOCS = support.REPOSITORY / "docs"
-GUIDES = ["../README.md", "tutorial.md", "photos.md", "reproduce.md", "cluster.md", "table.md"]
+GUIDES = ["../README.md", "install.md", "tutorial.md", "photos.md", "reproduce.md", "cluster.md", "table.md"]
 # A command in a `sh` block is run by a test here, in test_slurm.py or in test_nodes.py. These are the others.
 IN_CONSOLE_BLOCKS = {
-    "uv run protosweep demo": "test_the_demo below, with small models, and tests/installs.py with the real ones",
+    "protosweep demo": "test_the_demo below, with small models, and tests/installs.py with the real ones",
+    "uv sync": ".ci/run",
     "uv run pytest": ".ci/run",
     "pip install --no-compile ./skinny": "tests/installs.py",
     "uv venv && uv pip install --torch-backend cpu": "never: it needs PyTorch's own index",

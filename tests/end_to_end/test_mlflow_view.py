@@ -1,11 +1,12 @@
 """What MLflow holds for a reader: the choice, the columns, the times and the descriptions."""
 
 import json
+import socket
 
 import pytest
 
 import protosweep
-from protosweep.platform.mlflow.view import VIEW_TAG
+from protosweep.platform.mlflow.view import SEEDS_VIEW_TAG, VIEW_TAG
 from tests import support
 from tests.support import sweeps_to_read
 
@@ -72,3 +73,28 @@ def test_among_equal_scores_the_choice_is_first(in_process, mirrored, home):
     client, (one, *_) = parents(home)
     first, *_ = client.search_runs([one.info.experiment_id], "tags.kind = 'configuration'", order_by=["tags.place"])
     assert (first.data.params["x"], first.data.tags["choice"]) == (str(winner["x"]), "chosen, tied with 3")
+
+
+def test_on_a_busy_port_the_ui_takes_a_free_one_and_says_how_to_keep_a_view(result, monkeypatch):
+    started = []
+    monkeypatch.setattr("os.execv", lambda _program, arguments: started.extend(arguments))
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        busy = str(taken.getsockname()[1])
+        done = support.cli_here("ui", "--port", busy)
+    port = started[started.index("--port") + 1]
+    assert port != busy and f"127.0.0.1:{port}/#" in done.stdout and "reload" in done.stderr
+
+
+def test_the_seeds_in_view_give_the_reports_means_after_a_search_is_widened(in_process, mirrored, home):
+    support.write(
+        "m.py", "def train(params, seed):\n    return {'val/score': params['x'], 'test/score': params['x'] + seed}"
+    )
+    spec = {"name": "searched", "method": "m:train", "search": {"seeds": 1}, "compare": {"one": {}, "seeds": [1, 3]}}
+    for values in [1, 2], [1, 2, 9]:
+        table = protosweep.sweep(spec | {"space": {"x": values}}).table
+        protosweep.sync()
+    client, (one, *_) = parents(home)
+    view = json.loads(client.get_experiment(one.info.experiment_id).tags[SEEDS_VIEW_TAG])
+    for shown in view["searchFilter"], "tags.kind = 'seed' and tags.phase = 'compare'":
+        runs = client.search_runs([one.info.experiment_id], shown)
+        assert sum(run.data.metrics["test/score"] for run in runs) / len(runs) == table.rows[0].summary.mean == 11

@@ -132,7 +132,7 @@ def test_stages_lie_along_the_longest_run():
     space = {"x": [5, -99], "epochs": [2, 27]}
     result = protosweep.sweep({"name": "s", "method": "m:train", "space": space, "search": GRID | {"seeds": 1}})
     by_settings = {tuple(run["params"][key] for key in space): (run["state"], run["epochs"]) for run in result.runs}
-    assert (by_settings[-99, 2], by_settings[-99, 27]) == (("done", 2), ("pruned", 3))
+    assert (by_settings[-99, 2], by_settings[-99, 27]) == (("done", 2), ("pruned", 4))
 
 
 SLOW_LEARNER = """

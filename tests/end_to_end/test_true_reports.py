@@ -84,7 +84,8 @@ def check_the_searches(results, text, board, parents):
             assert (parent.info.status == "FAILED") == (standing.outcome == "failed") and parent.info.status != "KILLED"
             assert parent.data.tags["choice"].startswith(search.remark_on(standing))
             if not standing.estimates:
-                assert not (rows or listed or "estimate/val/acc" in parent.data.metrics or parent.data.tags["choice"])
+                assert not (rows or listed or "estimate/val/acc" in parent.data.metrics)
+                assert parent.data.tags["choice"] == standing.outcome
                 continue
             estimate = standing.estimates[0]
             assert listed == [estimate.value] == [parent.data.metrics["estimate/val/acc"]]
@@ -205,7 +206,10 @@ def test_a_value_at_which_every_run_crashed_and_the_stopped_configurations_are_n
     space = {"x": [3, 2, 1, 0, 4], "width": [64, 512, 32]}
     sweep(SPEC | {"space": space}, "search.sampler=grid", "search.prune=true", failing={"width": 512})
     text = page(store)
-    assert "Every configuration with width = 512 failed" in text and "What mattered" not in text
+    assert (
+        "With width = 512, 5 configurations failed or diverged, and none has a score" in text
+        and "What mattered" not in text
+    )
     assert re.search(r"\| #9 x=0, width=64 \| stopped early \| 0\.\d+ at step 1 \|", text)
     assert "At step 1 of 9, where runs were first compared, val/acc followed x" in text
 

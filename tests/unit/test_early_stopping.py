@@ -45,13 +45,6 @@ def test_the_best_third_goes_on_and_a_tie_counts_only_for_the_lead():
     assert not stages.goes_on(0, 1, [[2], *[[1]] * 7])
 
 
-def test_a_run_must_also_pass_one_of_the_best_whole_runs_unless_it_leads():
-    stages, others = stages_along(range(1, 28)), [[value] for value in range(30)]
-    fast, slow = (stages.with_bars([[29, 9], [28, 8], [third, 1], [0, 0]]) for third in (27, 3))
-    assert (fast.bars, stages.with_bars([[29, 9]]).bars) == ((27, 8), ())
-    assert [one.goes_on(0, 25.5, others) for one in (fast, slow)] == [False, True]
-
-
 def test_the_models_gradient_holds_with_stages():
     generator = np.random.default_rng(0)
     by_seed = [{seed: generator.normal() for seed in range(place % 3)} for place in range(9)]

@@ -42,9 +42,11 @@ class Mirror:
         with self.tracker.writing():
             self.writer = RunWriter(self.tracker, self.home, self.hide)
 
-    def sync(self, configurations: Iterable[Configuration], live: bool) -> dict[str, list[str]]:
-        """Returns the keys of each configuration's MLflow runs."""
-        mixed, results = mixed_settings(self.sweep), None if live else SweepRuns(self.sweep)
+    def sync(
+        self, configurations: Iterable[Configuration], live: bool, results: SweepRuns | None = None
+    ) -> dict[str, list[str]]:
+        """Returns the keys of each configuration's MLflow runs. With `results`, they also get their standings."""
+        mixed = mixed_settings(self.sweep)
         with self.tracker.writing():
             if live and not self.has_written:
                 self._save_views(SweepRuns(self.sweep), live)
@@ -105,7 +107,8 @@ class Mirror:
             with self.tracker.writing():
                 self.writer.read()
         configurations = [one for _, one in sorted(self.sweep.configurations.items())]
-        wanted = self.sync(configurations, live)
+        results = SweepRuns(self.sweep)
+        wanted = self.sync(configurations, live, None if live else results)
         with self.tracker.writing():
             # What is left over is from before a --restart, or of a dropped arm or seed.
             for key in self.writer.known.keys() - {key for keys in wanted.values() for key in keys}:
@@ -118,19 +121,19 @@ class Mirror:
         parents = {key: self.writer.known[keys[0]] for key, keys in wanted.items() if keys}
         if not parents:
             return
-        if (winner := SweepRuns(self.sweep).winner) and winner.key in parents:
+        if (winner := results.winner) and winner.key in parents:
             self._attach_model(winner, parents[winner.key])
-        self._explain(parents, self._attach_report(parents), live)
+        self._explain(results, parents, self._attach_report(parents), live)
 
     def _save_views(self, results: SweepRuns, live: bool) -> None:
         for tag, saved in view.saved_views(results, live).items():
             self.tracker.tag_experiment(tag, self.hide(saved))
         self.has_written = True
 
-    def _explain(self, parents: dict[str, Known], report: str, live: bool) -> None:
+    def _explain(self, results: SweepRuns, parents: dict[str, Known], report: str, live: bool) -> None:
         """Describes the sweep and each configuration, unless a user has."""
         with self.tracker.writing():
-            self._save_views(SweepRuns(self.sweep), live)
+            self._save_views(results, live)
             described = {DESCRIPTION: view.experiment_description(self.experiment, report)}
             for key, value in unless_edited(self.tracker.experiment_tags(), described).items():
                 self.tracker.tag_experiment(key, value)

@@ -40,7 +40,7 @@ def importances(space: Space, configurations: Sequence[dict[str, Any]], scores: 
 def _findings(results: SweepResults, search: SearchFacts) -> Iterator[Part]:
     found = search.effects
     keys, shown, count = list(found.chances), found.shown, len(found.configurations)
-    nearest = f"The nearest is {keys[0]}, at a corrected p of {p_value(found.chances[keys[0]])}."
+    nearest = f"The nearest is {keys[0]}, with a p of {p_value(found.chances[keys[0]])} against shuffled scores."
     if found.stages:
         early = f"At step {found.stages.steps[0]:.10g} of {found.stages.end:.10g}, where runs were first compared,"
         yield (
@@ -58,12 +58,12 @@ def _findings(results: SweepResults, search: SearchFacts) -> Iterator[Part]:
         total = sum(sizes.values()) or 1
         rows = [[key, f"{sizes.get(key, 0) / total:.0%}", p_value(found.chances[key])] for key in keys]
         title = f"Importance at step {found.stages.steps[0]:.10g}" if found.stages else "Importance"
-        yield Grid(title, ["setting", "share, by PED-ANOVA", "corrected p, against shuffled scores"], rows)
+        yield Grid(title, ["setting", "share, by PED-ANOVA", "p against shuffled scores"], rows)
 
 
 def _parts(results: SweepResults, search: SearchFacts) -> Iterator[Part]:
-    for key, values in search.failing_values.items():
-        yield f"Every configuration with {key} = {listing(values)} failed or diverged, so no score speaks for it."
+    for key, value, count in search.failing_values:
+        yield f"With {key} = {value}, {count} configurations failed or diverged, and none has a score."
     if search.effects.chances:
         yield from _findings(results, search)
     least = effects.MIN_CONFIGURATIONS if len(results.searches) > 1 else 2
@@ -81,9 +81,16 @@ def importance_parts(results: SweepResults) -> Iterator[Part]:
     yield from sorted(parts, key=lambda part: not isinstance(part, str))
 
 
-PED_ANOVA = Term(
-    "PED-ANOVA",
-    "PED-ANOVA",
-    "Optuna's measure of importance: how far a setting's values among the better half lie from those among all.",
-)
-REPORTINGS = [Reporting(sections={MATTERED_SECTION: importance_parts}, terms=[PED_ANOVA])]  # for every sweep
+TERMS = [
+    Term(
+        "PED-ANOVA",
+        "PED-ANOVA",
+        "Optuna's measure of importance: how far a setting's values among the better half lie from those among all.",
+    ),
+    Term(
+        "p against shuffled scores",
+        "against shuffled scores",
+        "How often any setting looks this important once the scores are shuffled. It counts if this is below 0.05.",
+    ),
+]
+REPORTINGS = [Reporting(sections={MATTERED_SECTION: importance_parts}, terms=TERMS)]  # for every sweep
