@@ -87,7 +87,7 @@ def test_on_a_busy_port_the_ui_takes_a_free_one_and_says_how_to_keep_a_view(resu
 
 def test_the_seeds_in_view_give_the_reports_means_after_a_search_is_widened(in_process, mirrored, home):
     support.write(
-        "m.py", "def train(params, seed):\n    return {'val/score': params['x'], 'test/score': params['x'] + seed}"
+        "m.py", "def train(params, seed):\n    return {'val/score': params['x'], 'test/score': 2 * params['x'] + seed}"
     )
     spec = {"name": "searched", "method": "m:train", "search": {"seeds": 1}, "compare": {"one": {}, "seeds": [1, 3]}}
     for values in [1, 2], [1, 2, 9]:
@@ -97,4 +97,4 @@ def test_the_seeds_in_view_give_the_reports_means_after_a_search_is_widened(in_p
     view = json.loads(client.get_experiment(one.info.experiment_id).tags[SEEDS_VIEW_TAG])
     for shown in view["searchFilter"], "tags.kind = 'seed' and tags.phase = 'compare'":
         runs = client.search_runs([one.info.experiment_id], shown)
-        assert sum(run.data.metrics["test/score"] for run in runs) / len(runs) == table.rows[0].summary.mean == 11
+        assert sum(run.data.metrics["test/score"] for run in runs) / len(runs) == table.rows[0].summary.mean == 20

@@ -65,7 +65,7 @@ def test_the_caption_states_the_seeds_the_method_states_the_test_and_a_column_ha
     rows = [line.split("&") for line in text.partition(r"\midrule")[2].splitlines() if "&" in line]
     assert len(rows) == 3
     for column in zip(*rows, strict=True):
-        assert len({len(decimals) for cell in column for decimals in re.findall(r"\d\.(\d+)", cell)}) <= 1
+        assert len({len(decimals) for cell in column for decimals in re.findall(r"\d\.(\d+)\b", cell)}) <= 1
 
 
 def test_no_caption_has_more_than_60_words():
