@@ -24,25 +24,31 @@ def signed_estimates(
         return {}
     found = {trial: list[Estimate]() for trial in scored}
     for objective in range(1 + len(task.options.other_metrics)):
-        noise = _half_width_of_one_run(task, scored, objective)
-        for trial, free_of_seeds in zip(scored, seed_free_means([one.scores for one in scored]), strict=True):
-            value = trial.means[objective] if objective else float(free_of_seeds)
-            found[trial].append(Estimate(value, None if noise is None else noise / math.sqrt(len(trial.scores))))
-    if by_the_model and len(scored) > 1 and found[scored[0]][0].half:
-        known = [trial for trial in trials if trial.scores or trial.is_out]
-        for trial, value in Estimates(task, Coordinates(task.space), known, stages).in_the_metric().items():
+        values = [trial.means[objective] for trial in scored]
+        if not objective:
+            values = seed_free_means([trial.scores for trial in scored]).tolist()
+        table = _scores_on_every_seed(task, scored, objective)
+        of_one_run, shared = stats.half_widths(table) if table else (0.0, 0.0)
+        is_modelled = by_the_model and not objective and len(scored) > 1 and of_one_run > 0
+        modelled = _by_the_model(task, trials, stages) if is_modelled else {}
+        for trial, plain in zip(scored, values, strict=True):
+            own = of_one_run / math.sqrt(len(trial.scores))
             # The model goes by ranks, so it is coarse where scores lie far apart. Its runs bound it there.
-            if trial in found and (bounds := found[trial][0].interval):
-                found[trial][0] = Estimate(min(max(value, bounds[0]), bounds[1]), found[trial][0].half)
+            value = min(max(modelled.get(trial, plain), plain - own), plain + own)
+            found[trial].append(Estimate(value, math.hypot(own, shared) if table else None, own))
     return found
 
 
-def _half_width_of_one_run(task: Task, scored: Sequence[Trial], objective: int) -> float | None:
-    """From the noise between seeds, pooled over the configurations that have run them all."""
+def _by_the_model(task: Task, trials: Sequence[Trial], stages: Stages | None) -> dict[Trial, float]:
+    known = [trial for trial in trials if trial.scores or trial.is_out]
+    return Estimates(task, Coordinates(task.space), known, stages).in_the_metric()
+
+
+def _scores_on_every_seed(task: Task, scored: Sequence[Trial], objective: int) -> list[list[float]]:
+    """[configuration, seed], of those that have run them all. A single seed shows no noise."""
     seeds = task.options.seeds
-    table = [
+    return [
         [(trial.scores[seed], *trial.others[seed])[objective] for seed in seeds]
         for trial in scored
-        if not task.missing_seeds(trial)
+        if len(seeds) > 1 and not task.missing_seeds(trial)
     ]
-    return stats.least_clear_gap(table, shared_seeds=1) / math.sqrt(2) if table and len(seeds) > 1 else None

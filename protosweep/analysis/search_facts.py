@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from protosweep.analysis.edges import edges
@@ -91,7 +91,7 @@ class SearchFacts:
         for one in self.tried:
             trial = self._trials[one.key]
             pairs = zip(self.objectives, signed.get(trial, ()), strict=False)
-            estimates = [Estimate(objective.sign * own.value, own.half) for objective, own in pairs]
+            estimates = [replace(own, value=objective.sign * own.value) for objective, own in pairs]
             outcome = outcome_of(one, self._runs_of(one))
             found[one.key] = Standing(one, outcome, len(trial.scores), estimates, self._task.may_choose(trial))
         return found

@@ -12,6 +12,7 @@ from protosweep.statistics.stats import LEVEL, ROUNDING
 
 SHUFFLES = 1999
 MIN_CONFIGURATIONS = 8
+NEGLIGIBLE_SHARE = 0.1  # of the sd between seeds
 
 
 def _shapes(values: list[Any], domain: Domain) -> list[np.ndarray]:
@@ -59,7 +60,12 @@ def chances(
     active = {key: own for key in space if (own := [place for place in places if key in configurations[place]])}
     shapes = {key: _shapes([configurations[place][key] for place in own], space[key]) for key, own in active.items()}
     found, explaining, left = dict.fromkeys(active, 0.0), np.ones((len(places), 1)), scores
+    # Near-identical runs of one seed differ so regularly that even one test image would pass the test.
+    variances = [float(np.var(list(own.values()), ddof=1)) for own in by_seed if len(own) > 1]
+    negligible = NEGLIGIBLE_SHARE * np.sqrt(np.median(variances or [0.0]))
     while active:
+        if np.ptp(left) < negligible:
+            return found | dict.fromkeys(active, 1.0)
         surprises = {
             key: _surprise(shapes[key], left[orders[:, own]], seeds[orders[:, own]]) for key, own in active.items()
         }

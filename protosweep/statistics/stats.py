@@ -41,18 +41,22 @@ def summarise(values: Sequence[float]) -> Summary:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Of a metric's mean over all seeds. `half` is half of its 95% interval, or None until the noise is known."""
+    """Of a metric's mean over all seeds. `half` is half of its 95% interval, or None until the noise is known.
+
+    `own_half` leaves out the luck of the seeds that a search's configurations share, which cancels in a difference.
+    """
 
     value: float
     half: float | None
+    own_half: float = 0.0
 
     @property
     def interval(self) -> Interval | None:
         return None if self.half is None else (self.value - self.half, self.value + self.half)
 
     def is_tied_with(self, other: "Estimate") -> bool:
-        """Whether their difference is within what the two intervals allow."""
-        allowed = math.hypot(self.half or 0, other.half or 0) + ROUNDING * abs(self.value)
+        """Whether their difference is within the noise, for two configurations of one search."""
+        allowed = math.hypot(self.own_half, other.own_half) + ROUNDING * abs(self.value)
         return abs(self.value - other.value) <= allowed
 
 
@@ -172,6 +176,23 @@ def least_clear_gap(scores: Sequence[Sequence[float]], shared_seeds: int) -> flo
     if not freedom:
         return 0.0
     return float(scipy.special.stdtrit(freedom, 1 - LEVEL / 2)) * math.sqrt(2 * variance / shared_seeds)
+
+
+def half_widths(scores: Sequence[Sequence[float]]) -> tuple[float, float]:
+    """The two parts of a configuration's 95% interval, from `scores` [configuration, seed].
+
+    The first is the noise of one run. The second is the luck of these seeds, which all configurations share.
+    """
+    import scipy.special
+
+    table = np.array(scores)
+    configurations, seeds = table.shape
+    of_one_run, shared = least_clear_gap(scores, shared_seeds=1) / math.sqrt(2), 0.0
+    if configurations > 1:
+        variance = max(np.var(table.mean(0), ddof=1) - residual_variance(table)[0] / configurations, 0)
+        shared = float(scipy.special.stdtrit(seeds - 1, 1 - LEVEL / 2)) * math.sqrt(variance / seeds)
+    rounding = ROUNDING * np.abs(table).max()
+    return (of_one_run if of_one_run > rounding else 0.0), (shared if shared > rounding else 0.0)
 
 
 def expected_best(values: Sequence[float], n: int) -> float:

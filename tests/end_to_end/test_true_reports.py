@@ -13,6 +13,7 @@ from protosweep.analysis.numbers import estimate_texts
 from protosweep.analysis.sweep_runs import SweepRuns
 from protosweep.platform.mlflow.view import SEEDS_VIEW_TAG
 from protosweep.reports import formats
+from protosweep.statistics import stats
 from protosweep.store import SweepRecord
 from protosweep.sweeps.executor import InProcessExecutor, Stop
 from tests import support
@@ -226,3 +227,13 @@ def test_a_range_that_did_not_matter_is_not_to_be_widened(sweep):
     spec = SPEC | {"space": {"x": [0, 1, 2], "idle": [1, 2, 3]}, "confirm": None}
     notes = " ".join(sweep(spec, "search.sampler=grid", "search.seeds=2").table.notes)
     assert "allow x above 2, and" in notes and "idle below" not in notes
+
+
+def test_configurations_that_are_nearly_alike_keep_the_noise_of_their_seeds_and_show_no_effect(store):
+    support.write("alike.py", "def train(p, seed):\n    return {'val/acc': 20 * p['x'] + 0.01 * p['n'] + 3 * seed}")
+    spec = {"name": "s", "method": "alike:train", "space": {"x": [0, 1], "n": [1, 2, 3, 4, 5]}}
+    protosweep.sweep(spec, "search.race=false", "search.metric=val/acc")
+    (search,) = facts(store).searches
+    assert search.leader.estimates[0].interval == pytest.approx(stats.summarise([20.05, 23.05, 26.05]).interval)
+    assert search.effects.shown == ["x"]
+    assert "| x | 100% |" in page(store) and "| n | – | 1 |" in page(store)

@@ -55,8 +55,10 @@ def _findings(results: SweepResults, search: SearchFacts) -> Iterator[Part]:
         yield f"No setting could be shown to matter in {count} configurations. {nearest}"
     if shown:
         sizes = importances(search.info.space, found.configurations, seed_free_means(found.by_seed).tolist())
-        total = sum(sizes.values()) or 1
-        rows = [[key, f"{sizes.get(key, 0) / total:.0%}", p_value(found.chances[key])] for key in keys]
+        # A search crowds around its leader, so PED-ANOVA can give an idle setting the largest share.
+        total = sum(sizes.get(key, 0) for key in shown) or 1
+        shares = {key: f"{sizes.get(key, 0) / total:.0%}" for key in shown}
+        rows = [[key, shares.get(key, "–"), p_value(found.chances[key])] for key in keys]
         title = f"Importance at step {found.stages.steps[0]:.10g}" if found.stages else "Importance"
         yield Grid(title, ["setting", "share, by PED-ANOVA", "p against shuffled scores"], rows)
 
@@ -85,7 +87,8 @@ TERMS = [
     Term(
         "PED-ANOVA",
         "PED-ANOVA",
-        "Optuna's measure of importance: how far a setting's values among the better half lie from those among all.",
+        "Optuna's measure of importance: how far a setting's values among the better half lie from those among all. "
+        "The shares are among the settings that mattered.",
     ),
     Term(
         "p against shuffled scores",
