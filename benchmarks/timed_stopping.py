@@ -30,12 +30,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("spec")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--sampler-seeds", type=int, default=4)
+    parser.add_argument("--sampler-seeds", type=int, default=3)
+    parser.add_argument("--runs", type=int, nargs=2, default=[20, 12], help="the budgets without it and with it")
     options = parser.parse_args()
     found = {"false": [], "true": []}
     for seed in range(options.sampler_seeds):
-        for prune, searches in found.items():
-            overrides = f"search.prune={prune}", f"search.sampler_seed={seed}"
+        for (prune, searches), runs in zip(found.items(), options.runs, strict=True):
+            overrides = f"search.prune={prune}", f"search.runs={runs}", f"search.sampler_seed={seed}"
             searches.append(progress_of(options.spec, options.folder / f"{prune}-{seed}", *overrides))
             print(f"{overrides}: {searches[-1][1][-1]:.4g} after {searches[-1][0][-1]:.0f} s", flush=True)
     target = mean_at(found["false"], np.inf)

@@ -198,14 +198,17 @@ def test_the_means_are_in_view_on_a_laptop_and_a_second_link_opens_the_seeds(bro
 def test_what_ui_advises_keeps_the_columns_and_shows_all_runs(browser, links):
     open_runs(browser, links["four"], "test/accuracy_mean")
     browser.find_element(By.XPATH, "//button[.='Override saved view']").click()
-    browser.find_element(By.CSS_SELECTOR, "[aria-label='Toggle visibility of runs']").click()
-    browser.wait_for("Show all runs")
     browser.refresh()
     browser.wait_for("matching run", "test/accuracy_mean")
+    browser.find_element(By.XPATH, "//label[.//input[@value='CHART']]").click()
+    eye = By.CSS_SELECTOR, "[aria-label='Toggle visibility of runs']"
+    support.wait_until(lambda: browser.find_element(*eye).is_displayed(), 30)
+    browser.find_element(*eye).click()
+    browser.wait_for("Show all runs")
 
 
 def test_mlflow_shows_a_running_sweep_and_odd_names(browser, links):
-    assert len(open_runs(browser, links["running"], "val/accuracy_mean", "x=2")) == 10
+    assert len(open_runs(browser, links["running"], "estimate/val/accuracy", "x=2")) == 10
     rows = open_runs(browser, links["odd"], "test/accuracy_mean", "<script>alert(1)</script>")
     browser.photograph("mlflow-odd")
     assert len(rows) == 15

@@ -127,8 +127,8 @@ def test_the_front_is_in_the_report_and_mlflow_and_choose_picks_its_point(mirror
     result = protosweep.sweep(WITH_A_COST)
     assert result.winner == {"width": 16}
     page = result.report.read_text()
-    assert "The Pareto front" in page and "val/acc against params" in page and "params is at most 20000" in page
-    assert "fresh seeds. The choice was limited to configurations whose params" in page
+    assert "The Pareto front" in page and "val/acc against params" in page and "params is at most 20,000" in page
+    assert "16,000 for network:train (tuned). The choice was limited to configurations whose params" in page
     assert all(run["metrics"].keys() == {"val/acc", "params"} for run in searched_runs(result))
 
     protosweep.sync("network")

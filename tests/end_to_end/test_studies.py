@@ -26,7 +26,7 @@ EXPECTED_TEXT = {
     ],
     "lgpro-gamma": ["by gamma"],
     "lgpro-k": ["k=adaptive | k=visual"],
-    "lgpro-search": ["Unequal budgets", "The best mean so far"],
+    "lgpro-search": ["Unequal budgets", "The best estimate among"],
     "lgpro-variance": ["share of the variance"],
     "lgpro-stability": ["llama-3-8b | gpt-4o", "mistral-7b | itself, other seeds", "Quoted from Table 14"],
     "cgbc-main": ["± examples", "view-50 | quoted"],

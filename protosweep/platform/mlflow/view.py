@@ -109,7 +109,7 @@ def _places(results: SweepRuns) -> dict[str, str]:
 
 def column_width(name: str) -> int:
     """In pixels, with room for the header."""
-    return min(max(30 + 8 * len(name), 90), 260)
+    return min(max(34 + 7 * len(name), 90), 260)
 
 
 def _view(shown: str, columns: list[tuple[str, str]], order: tuple[str, bool] | None) -> str:
