@@ -38,8 +38,9 @@ def statistical_terms(table: SigmaTable) -> list[Term]:
         Term(
             "estimate",
             r"\bestimate\b|in the search\b",
-            "What the search expects of a configuration, with a 95% interval for its mean over all seeds. Where a "
-            "Gaussian process gave out the seeds, it counts similar configurations too. "
+            "What the search expects of a configuration, with a 95% interval for its mean over all seeds. It allows "
+            "for what each seed adds to all, and counts similar configurations too where a Gaussian process gave out "
+            "the seeds. "
             "Two are tied if the seeds cannot tell them apart. The luck of a seed that both ran cancels there.",
         ),
         Term(
