@@ -13,11 +13,14 @@ _handled: list[int] = []
 
 @contextmanager
 def stop_on_signals(workspace: Workspace, *numbers: int) -> Iterator[None]:
-    """Turn a first signal into a stop at the next pause point, and a second into a stop at once."""
+    """Turn a signal into a stop at the next pause point. A further Ctrl-C stops at once.
+
+    A further SIGTERM changes nothing, as `timeout` sends two: one to its command, and one to the process group.
+    """
     received: list[int] = []
 
     def handle(number: int, _frame: object) -> None:
-        if received:
+        if received and number == signal.SIGINT:
             raise KeyboardInterrupt  # not `Interrupted`: mid-step, the state is not fit for a checkpoint
         received.append(number)
 

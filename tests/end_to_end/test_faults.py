@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -82,3 +83,18 @@ def test_lgpro_killed_and_resumed_is_bit_identical(tiny, store, tmp_path, light_
     assert store.record(unbroken.id).state == "interrupted"
     resumed = protosweep.run(tiny, test=True)
     assert (resumed.history, resumed.metrics) == (unbroken.history, unbroken.metrics)
+
+
+def test_sigterm_to_the_whole_group_is_one_request_to_stop(tmp_path, empty_mirror):
+    sweep = fault_campaign.ScriptSweep(tmp_path / "sweep", mirror=empty_mirror)
+    sweep.env["WALKER_PAUSE"] = "0.2"
+    sweep.start().until_step(fault_campaign.STEPS * usable_cores() + 2)
+    # `timeout` signals the command and then its group. The pause keeps the two from arriving as one.
+    sweep.driver.terminate()
+    time.sleep(0.1)
+    os.killpg(sweep.driver.pid, signal.SIGTERM)
+    assert sweep.driver.wait(60) == 130
+    output = sweep.output.read_text()
+    assert "To go on: protosweep sweep spec.yaml" in output and "Traceback" not in output
+    assert (sweep.home / "sweeps/walk/report/report.html").exists()
+    support.wait_until(lambda: not servers.marked(fault_campaign.TAG, str(sweep.folder)), 30)

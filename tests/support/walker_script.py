@@ -3,11 +3,13 @@
 import json
 import math
 import os
+import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+assert not signal.pthread_sigmask(signal.SIG_BLOCK, []), "a signal is blocked, which it is not in a terminal"
 x, seed, log = float(sys.argv[1]), int(sys.argv[2]), Path(os.environ["WALKER_LOG"])
 checkpoint = Path(os.environ["PROTOSWEEP_OUT"], "checkpoint")
 position, first = json.loads(checkpoint.read_text()) if checkpoint.exists() else (x, 0)

@@ -1,7 +1,8 @@
 """Every use of what Ray does not make public. The bound on Ray's version in `pyproject.toml` is for these."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 
 def override_constants(**switches: bool) -> None:
@@ -23,13 +24,26 @@ def autoscaled_groups() -> list[dict[str, float]]:
 
 
 @contextmanager
-def _doing_nothing(owner: object, name: str) -> Iterator[None]:
+def _replaced(owner: object, name: str, stand_in: Callable[..., object]) -> Iterator[None]:
     original = getattr(owner, name)
-    setattr(owner, name, lambda *arguments, **options: None)
+    setattr(owner, name, stand_in)
     try:
         yield
     finally:
         setattr(owner, name, original)
+
+
+def _do_nothing(*arguments: object, **options: object) -> None:
+    pass
+
+
+@contextmanager
+def daemons_apart() -> Iterator[None]:
+    """Ray's processes leave our process group, so a signal to the group does not end them before the runs stop."""
+    from ray._private import services
+
+    with _replaced(services, "ConsolePopen", partial(services.ConsolePopen, start_new_session=True)):
+        yield
 
 
 @contextmanager
@@ -42,7 +56,7 @@ def without_head_services() -> Iterator[None]:
 
     with ExitStack() as exits:
         for service in ("start_api_server", "start_monitor", "start_log_monitor"):
-            exits.enter_context(_doing_nothing(Node, service))
+            exits.enter_context(_replaced(Node, service, _do_nothing))
         yield
 
 
@@ -51,5 +65,5 @@ def without_usage_tags() -> Iterator[None]:
     """To name its callbacks in a report that is never sent, Tune would import MLflow."""
     from ray.air._internal import usage
 
-    with _doing_nothing(usage, "tag_callbacks"):
+    with _replaced(usage, "tag_callbacks", _do_nothing):
         yield

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from protosweep.errors import WorkError, listing
 from protosweep.platform.ray import reaper
-from protosweep.platform.ray.internals import override_constants, without_head_services
+from protosweep.platform.ray.internals import daemons_apart, override_constants, without_head_services
 from protosweep.platform.slurm import allocation
 from protosweep.system.environment import OUTER, environment, outer_values, usable_cores
 
@@ -84,7 +84,7 @@ def start(scratch: Path, exits: ExitStack, has_nodes: bool) -> None:
     override_constants(RAY_ENABLE_UV_RUN_RUNTIME_ENV=False, ENABLE_RAY_CLUSTER=has_nodes)
     share = allocation.share()
     exits.callback(ray.shutdown)
-    with environment(daemons), without_head_services(), warnings.catch_warnings(action="ignore"):
+    with environment(daemons), daemons_apart(), without_head_services(), warnings.catch_warnings(action="ignore"):
         ray.init(
             "local",
             num_cpus=share.cores_for_ray if share else usable_cores(),

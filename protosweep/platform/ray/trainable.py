@@ -33,6 +33,8 @@ class RunTrainable(tune.Trainable):
         site = json.loads(config["site"])
         if not Path(site["stop_file"]).parent.is_dir():
             raise FileNotFoundError(f"this node cannot see the home {site['home']}")
+        # Ray blocks it, and a script would inherit that: it could not interrupt a helper that it has started.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         cap_gpu_memory(site["gpu"])
         if not site["gpu"]:
             hide_gpus()
