@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from protosweep.search.estimates import Estimates
 from protosweep.search.trials import Task, Trial
@@ -22,21 +23,32 @@ def signed_estimates(
     scored = [trial for trial in trials if trial.scores and not trial.is_out]
     if not scored:
         return {}
-    found = {trial: list[Estimate]() for trial in scored}
-    for objective in range(1 + len(task.options.other_metrics)):
-        values = [trial.means[objective] for trial in scored]
-        if not objective:
-            values = seed_free_means([trial.scores for trial in scored]).tolist()
-        table = _scores_on_every_seed(task, scored, objective)
-        of_one_run, shared = stats.half_widths(table) if table else (0.0, 0.0)
-        is_modelled = by_the_model and not objective and len(scored) > 1 and of_one_run > 0
-        modelled = _by_the_model(task, trials, stages) if is_modelled else {}
-        for trial, plain in zip(scored, values, strict=True):
-            own = of_one_run / math.sqrt(len(trial.scores))
-            # The model goes by ranks, so it is coarse where scores lie far apart. Its runs bound it there.
-            value = min(max(modelled.get(trial, plain), plain - own), plain + own)
-            found[trial].append(Estimate(value, math.hypot(own, shared) if table else None, own))
+    first = _around(seed_free_means([trial.scores for trial in scored]).tolist(), task, scored, 0)
+    if by_the_model and len(scored) > 1 and any(estimate.own_half for estimate in first.values()):
+        modelled = _by_the_model(task, trials, stages)
+        first = {trial: _moved(plain, modelled.get(trial, plain.value)) for trial, plain in first.items()}
+    others = [
+        _around([trial.means[objective] for trial in scored], task, scored, objective)
+        for objective in range(1, 1 + len(task.options.other_metrics))
+    ]
+    return {trial: [estimates[trial] for estimates in (first, *others)] for trial in scored}
+
+
+def _around(values: Sequence[float], task: Task, scored: Sequence[Trial], objective: int) -> dict[Trial, Estimate]:
+    """Each trial's value, with the interval that its number of seeds gives."""
+    table = _scores_on_every_seed(task, scored, objective)
+    of_one_run, shared = stats.half_widths(table) if table else (0.0, 0.0)
+    found = {}
+    for trial, value in zip(scored, values, strict=True):
+        own = of_one_run / math.sqrt(len(trial.scores))
+        found[trial] = Estimate(value, math.hypot(own, shared) if table else None, own)
     return found
+
+
+def _moved(plain: Estimate, modelled: float) -> Estimate:
+    """The model goes by ranks, so it is coarse where scores lie far apart. A trial's own runs bound it there."""
+    least, most = plain.value - plain.own_half, plain.value + plain.own_half
+    return replace(plain, value=min(max(modelled, least), most))
 
 
 def _by_the_model(task: Task, trials: Sequence[Trial], stages: Stages | None) -> dict[Trial, float]:

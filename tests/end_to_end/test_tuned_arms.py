@@ -25,6 +25,7 @@ def peak(params, seed):
         raise MemoryError
     miss = abs(params.get("a", 0) + params.get("b", 0) - params.get("target", 2))
     score = params.get("top", 0) - miss + random.Random(f"{seed} {params}").gauss(0, params.get("sd", 0.05))
+    score += random.Random(seed).gauss(0, params.get("shared_sd", 0))
     return {"val/score": score, "test/score": score + 70}
 """
 
@@ -209,6 +210,13 @@ def test_the_report_says_when_no_setting_mattered_and_the_winner_is_tied():
 
 def test_a_clear_winner_is_tied_with_none():
     assert "tied" not in notes(searched("space={a: [0, 1, 2]}"))
+
+
+def test_luck_that_all_configurations_share_widens_their_intervals_and_makes_no_tie():
+    result = searched("space={a: [0, 1, 2]}", "shared_sd=30", "search.race=false")
+    first, second, _ = protosweep.status("m")["sweeps"][0]["leaderboard"]
+    assert first["values"] == {"a": 2} and first["interval"][0] < second["estimate"]
+    assert "tied" not in notes(result)
 
 
 def test_a_setting_is_rarely_called_important_when_none_is_and_mostly_when_one_is():
