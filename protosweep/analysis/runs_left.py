@@ -2,7 +2,8 @@
 
 import statistics
 
-from protosweep.store import Run, SearchInfo, SweepRecord
+from protosweep.store import Record, Run, SearchInfo, SweepRecord
+from protosweep.store.records import planned_epochs
 
 RECENT = 50
 
@@ -34,11 +35,24 @@ def runs_to_start(sweep: SweepRecord, runs: list[Run], may_add_seeds: bool) -> i
 
 
 def seconds_left(sweep: SweepRecord, runs: list[Run], waiting: int) -> float | None:
-    """At most, since a search may skip seeds, and with as many at a time as there are now."""
-    done = sorted((run.record for run in runs if run.record and run.state == "done"), key=lambda one: one.started)
+    """With every run that may still start, and as many at a time as there are now.
+
+    Those to come are taken to be no quicker than those that are running, since quick arms end first.
+    """
+    done = [run.record for run in runs if run.record and run.state == "done"]
+    done = sorted(done, key=lambda record: record.started)[-RECENT:]
+    running = [run.record for run in runs if run.record and run.state == "running"]
     if not done:
         return None
-    waiting = runs_to_start(sweep, runs, may_add_seeds=bool(waiting) or sweep.is_running)
-    each = statistics.median(record.seconds for record in done[-RECENT:])
-    running = [max(each - run.record.seconds, 0) for run in runs if run.record and run.state == "running"]
-    return (waiting * each + sum(running)) / max(len(running), 1)
+    usual_epoch = statistics.median(record.seconds / planned_epochs(record.params) for record in done)
+    lengths = [_expected_seconds(record, usual_epoch) for record in running]
+    each = max([statistics.median(record.seconds for record in done), *lengths])
+    to_start = runs_to_start(sweep, runs, may_add_seeds=bool(waiting) or sweep.is_running)
+    to_finish = sum(max(length - record.seconds, 0) for length, record in zip(lengths, running, strict=True))
+    return (to_start * each + to_finish) / max(len(running), 1)
+
+
+def _expected_seconds(record: Record, usual_epoch: float) -> float:
+    """A built-in method's own pace is known after its first epoch. The rows of a user's code need not be epochs."""
+    has_own_pace = record.history and not record.key
+    return (record.seconds / len(record.history) if has_own_pace else usual_epoch) * planned_epochs(record.params)

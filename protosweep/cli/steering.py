@@ -39,7 +39,7 @@ def _sweeps_grid(sweeps: list[dict[str, Any]]) -> Grid:
         [
             *(str(sweep[key]) for key in counts),
             f"{sweep['best']['estimate']:.4g}" if sweep["best"] else "–",
-            f"at most {duration(sweep['seconds_left'])}" if sweep["seconds_left"] else "–",
+            f"up to about {duration(sweep['seconds_left'])}" if sweep["seconds_left"] else "–",
             f"is running on {sweep['driver_host']}" if sweep["driver"] == "is running" else _text(sweep["driver"]),
         ]
         for sweep in sweeps

@@ -132,8 +132,3 @@ def way_of_reading(own_code: Mapping[str, Any]) -> list[Any]:
     """What decides how a script's figures follow from its training."""
     more = {key: own_code[key] for key in ("test_command", "splits", "ignores_seed") if key in own_code}
     return [own_code.get("read", {}), more] if more else [own_code.get("read", {})]
-
-
-def planned_epochs(params: dict[str, Any]) -> int:
-    epochs = params.get("epochs")
-    return epochs if isinstance(epochs, int) and epochs > 0 else 1

@@ -122,3 +122,8 @@ def read_record(folder: RunFolder) -> Record | None:
 def unsealed(metrics: dict[str, float], costs: Collection[str] = ()) -> dict[str, float]:
     """A cost has no split in its name, so it is sealed unless a search names it as an objective."""
     return {name: value for name, value in metrics.items() if name in costs or not is_sealed(name)}
+
+
+def planned_epochs(params: dict[str, Any]) -> int:
+    epochs = params.get("epochs")
+    return epochs if isinstance(epochs, int) and epochs > 0 else 1

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from protosweep.errors import InputError, NotFetchedError
-from protosweep.runs.method import planned_epochs
 from protosweep.search_spaces.space import grid, size
 from protosweep.store import SweepRecord
+from protosweep.store.records import planned_epochs
 from protosweep.sweeps.arms import Arm
 from protosweep.sweeps.housekeeping import bytes_in
 from protosweep.sweeps.identity import Differences, kept_objective, values_in_space

@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,9 @@ from typer.testing import CliRunner
 
 import protosweep
 from protosweep import InputError
+from protosweep.analysis.runs_left import seconds_left
 from protosweep.cli import app
+from protosweep.store import SweepRecord
 from tests import support
 from tests.support import toy
 
@@ -67,6 +70,17 @@ def test_status_has_a_leaderboard_and_says_how_the_driver_ended():
 def test_status_of_a_running_sweep_has_the_best_so_far_and_the_time_left(waiting):
     (sweep,) = protosweep.status()["sweeps"]
     assert (sweep["best"]["mean"], sweep["driver"]) == (2, "is running") and sweep["seconds_left"] > 0
+
+
+@pytest.mark.parametrize(("history", "seconds", "left"), [([], 0, 80), ([{}, {}], 100, 300)])
+def test_the_time_left_follows_the_epochs_and_the_pace_of_the_run_that_is_running(store, history, seconds, left):
+    protosweep.sweep(toy.spec())
+    sweep = SweepRecord(store, "toy")
+    *done, last = sweep.all_runs()
+    for run in done:
+        run.record.params["epochs"], run.record.seconds = 4, 40
+    built_in = replace(last.record, params={"epochs": 8}, key="", history=history, seconds=seconds)
+    assert seconds_left(sweep, [*done, replace(last, state="running", record=built_in)], 0) == left
 
 
 def test_watch_ends_with_the_driver(waiting):
