@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from protosweep.backbones.base import Backbone, Framing
 from protosweep.backbones.source import Source
 from protosweep.errors import InputError, listing
+from protosweep.system.hub import NO_CODE_FROM_THE_HUB
 
 
 class _OutputOnly(nn.Module):
@@ -27,7 +28,7 @@ class HuggingFaceBackbone(Backbone):
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self.model, loading = transformers.AutoModel.from_pretrained(
-            str(source.path), trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+            str(source.path), **NO_CODE_FROM_THE_HUB, dtype=torch.float32, output_loading_info=True
         )
         if missing := sorted(loading["missing_keys"]):
             raise InputError(f"its weights lack {listing(missing, 3)}, which would be left random")

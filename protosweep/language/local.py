@@ -7,6 +7,7 @@ from typing import Any
 from protosweep.language.chat import chat_ids, load_tokenizer
 from protosweep.language.requests import Reply, Request
 from protosweep.system.devices import device_for_held_gpu
+from protosweep.system.hub import NO_CODE_FROM_THE_HUB
 
 
 class TransformersEngine:
@@ -22,7 +23,7 @@ class TransformersEngine:
         self.tokenizer = load_tokenizer(folder)
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
         self.model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, trust_remote_code=False, dtype=dtype or usual
+            folder, **NO_CODE_FROM_THE_HUB, dtype=dtype or usual
         )
         self.model.to(device).eval()
         ends = self.model.generation_config.eos_token_id

@@ -16,6 +16,8 @@ WEIGHT_FILES = {
 }
 # A tokenizer needs one of these. With none, transformers makes up a vocabulary of two tokens, and does not say so.
 VOCABULARY_FILES = ["tokenizer.json", "tekken.json", "*.model", "vocab.*"]
+# By default transformers downloads compiled kernels for a model's layers, and runs them in place of torch's.
+NO_CODE_FROM_THE_HUB = {"trust_remote_code": False, "use_kernels": False}
 
 
 def _is_for_open_clip(path: Path) -> bool:

@@ -8,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 from torch.nn.functional import normalize
+from transformers import PreTrainedModel
 
 import protosweep
 from protosweep import InputError
@@ -16,6 +17,7 @@ from protosweep.backbones import loading, source
 from protosweep.backbones.adapters import AdaptedTower
 from protosweep.backbones.prompts import Prompts, encode_texts
 from protosweep.backbones.source import locate
+from protosweep.language.local import TransformersEngine
 from protosweep.numerics.augment import draw_homographies, warp
 from protosweep.selftests import tiny_models
 from tests import support
@@ -118,6 +120,15 @@ def test_adapters_start_as_nothing_match_hooks_and_leave_no_trace(backbone):
     assert not torch.allclose(hooked, frozen, atol=1e-3)
     torch.testing.assert_close(tower(pixels), hooked, atol=1e-4, rtol=0)
     assert torch.equal(backbone.encode_pixels(pixels), frozen)
+
+
+def test_transformers_runs_no_kernels_from_the_hub(samples, monkeypatch):
+    asked = []
+    monkeypatch.setattr(PreTrainedModel, "set_use_kernels", lambda _model, wanted, *_: asked.append(wanted))
+    loading.load.cache_clear()
+    loading.load(locate(samples.model("hf_clip")))
+    TransformersEngine(Path(samples.model("llm")), holds_gpu=False)
+    assert asked == [False, False]
 
 
 def test_the_activation_is_in_the_fingerprint_and_the_place_is_not(backbones, store, tmp_path):
