@@ -92,8 +92,9 @@ class Schedule:
     @contextmanager
     def showing_progress(self) -> Iterator[None]:
         runs = self._left_as_shown = self._runs_left()
-        say(f"Running up to {runs} runs of '{self.sweep.name}'")
-        with progress("Runs", runs) as self._advance:
+        say(f"Running up to {runs} runs of '{self.sweep.name}'. 'protosweep status' gives the time left")
+        # Cached and quick runs end first, so a count of runs would promise far too little time.
+        with progress("Runs", runs, is_even=False) as self._advance:
             yield
 
     def _tell_phase(self, assignment: Assignment) -> None:

@@ -27,8 +27,11 @@ def size(count: float) -> str:
 
 
 @contextmanager
-def progress(title: str, total: int, before: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yield `advance(amount)`. So much was done `before`. Work that ends within a few seconds prints nothing."""
+def progress(title: str, total: int, before: int = 0, is_even: bool = True) -> Iterator[Callable[[int], None]]:
+    """Yield `advance(amount)`. So much was done `before`. Work that ends within a few seconds prints nothing.
+
+    Only work that `is_even`, with parts that take about as long as each other, is given a time left.
+    """
     started = printed = time.monotonic()
     done = before
     terminal = sys.stderr.isatty()
@@ -41,9 +44,10 @@ def progress(title: str, total: int, before: int = 0) -> Iterator[Callable[[int]
         if now - printed < (0.5 if terminal else LINE_EVERY_SECONDS) or done == before:
             return
         printed = now
-        left = f"about {duration((now - started) / (done - before) * max(total - done, 0))} left"
+        left = (now - started) / (done - before) * max(total - done, 0)
+        timing = f"about {duration(left)} left" if is_even else f"after {duration(now - started)}"
         if not terminal:
-            say(f"{title}: {done}/{total}, {left}")
+            say(f"{title}: {done}/{total}, {timing}")
             return
         if bar is None:
             from rich.console import Console
@@ -51,9 +55,9 @@ def progress(title: str, total: int, before: int = 0) -> Iterator[Callable[[int]
 
             columns = TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), "{task.description}"
             bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-            bar.add_task(left, total=total)
+            bar.add_task(timing, total=total)
             bar.start()
-        bar.update(bar.task_ids[0], completed=done, description=left)
+        bar.update(bar.task_ids[0], completed=done, description=timing)
 
     try:
         yield advance

@@ -152,6 +152,13 @@ def test_rm_with_runs_keeps_those_that_another_sweep_uses(store):
     assert len(protosweep.rm("toy", runs=True)) == 2 and store.run_ids() == [kept["id"]]
 
 
+def test_a_sweep_promises_no_time_from_its_count_of_runs(monkeypatch, capfd):
+    monkeypatch.setattr("protosweep.system.progress.LINE_EVERY_SECONDS", 0)
+    protosweep.sweep(toy.spec())
+    lines = re.findall(r"^Runs: \d+/\d+, (.*)", capfd.readouterr().err, re.MULTILINE)
+    assert lines and all(re.fullmatch(r"after \d+ s", line) for line in lines)
+
+
 def test_one_run_shows_its_steps_its_time_left_and_each_epochs_figures(tiny, monkeypatch, capfd):
     monkeypatch.setattr("protosweep.system.progress.LINE_EVERY_SECONDS", 0)
     protosweep.run(tiny, test=True)
