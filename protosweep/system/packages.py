@@ -60,10 +60,9 @@ def _about(python: str) -> tuple[str, list[str]]:
     return _asked(program, os.lstat(program).st_ctime_ns, os.environ.get("PYTHONPATH")) if program else ("", [])
 
 
-def shortest_name(executable: str) -> str:
-    """`python`, if that starts it today. Activating another environment then counts as a change of its packages."""
-    names = [name for name in ("python", "python3") if os.path.dirname(_about(name)[0]) == os.path.dirname(executable)]
-    return names[0] if names else executable
+def active_pythons() -> dict[str, str]:
+    """The folder of each Python that a bare name starts, and that name."""
+    return {os.path.dirname(_about(name)[0]): name for name in ("python3", "python")}
 
 
 @functools.lru_cache(32)

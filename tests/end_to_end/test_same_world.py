@@ -109,14 +109,35 @@ def test_an_old_checkpoint_under_any_name_stops_the_sweep():
         protosweep.sweep(spec_of("script", body, x=[1, 2]))
 
 
+def activate_new_environment(folder, version, value, monkeypatch):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    install(next(folder.glob("lib/*/site-packages")), version, value)
+    monkeypatch.setenv("PATH", f"{folder}/bin", prepend=os.pathsep)
+
+
 def test_another_environment_on_the_path_counts_by_its_versions(far, monkeypatch):
-    found, path = [], os.environ["PATH"]
+    found = []
     for name, version, value in [("a", "1.0", 1), ("b", "1.0", 2), ("c", "2.0", 3)]:
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", far / name], check=True)
-        install(next((far / name).glob("lib/*/site-packages")), version, value)
-        monkeypatch.setenv("PATH", f"{far / name}/bin:{path}")
+        activate_new_environment(far / name, version, value, monkeypatch)
         found.append(score(spec_of("script", "from solver import VALUE as score")))
     assert found == [1, 1, 3]
+
+
+@pytest.mark.parametrize(("version", "expected"), [("1.0", 21), ("2.0", 20)])
+def test_a_failed_run_goes_on_in_another_environment_only_with_the_same_versions(version, expected, far, monkeypatch):
+    body = """
+        from solver import VALUE
+        checkpoint = pathlib.Path("checkpoint")
+        score = VALUE + (int(checkpoint.read_text()) if checkpoint.exists() else 0)
+        checkpoint.write_text(str(score))
+        assert VALUE > 1, "out of memory"
+    """
+    spec = spec_of("script", body, x=[1])
+    activate_new_environment(far / "a", "1.0", 1, monkeypatch)
+    assert "out of memory" in protosweep.sweep(spec).runs[0]["error"]
+    activate_new_environment(far / "b", version, 20, monkeypatch)
+    assert protosweep.sweep(spec).finished
+    assert score(spec | {"space": {}, "params": {"x": 1}}) == expected
 
 
 @pytest.mark.parametrize("command", ["sh t.sh FAR", "sh -c 'sh t.sh FAR'", "sh t.sh {folder}"])

@@ -11,6 +11,7 @@ The kinds of note:
     made, wrote         a file that was new when the run read it, or that the run wrote from its start
     appended            the last part of the name of a file that the run added to
     package, variable   what was imported, with the Python that did so; what was read of the environment
+    active              the folder of a Python that a bare name started when an attempt began, and that name
     missed              `copied` or `linked`: those files could not be watched
     covered             a path whose content is in the run's key already
     refused, denied     a write that the project's own code was refused, or that a library was

@@ -99,21 +99,25 @@ def _files(notes: Notes, snapshot: Snapshot, since: float) -> Iterator[tuple[str
             yield text, WRITTEN
 
 
-def _name_of_python(executable: str, snapshot: Snapshot) -> str:
+def _path_of_python(executable: str, snapshot: Snapshot) -> str:
     in_the_project = executable.rpartition(f"/{VIEW}")[2]
     if is_under(in_the_project, snapshot.project.roots):
         return os.path.join(".", snapshot.relative(in_the_project))
-    return packages.shortest_name(executable)
+    return executable
 
 
 def _packages(notes: Notes, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    """A Python that was active goes by its bare name, so activating another counts as a change of its packages."""
+    active = dict(note.rsplit("\n", 1) for note in notes["active"])
     for since, executable, module in (note.split("\n", 2) for note in notes["package"]):
-        python = "" if "function" in notes else FOR + _name_of_python(executable, snapshot)
+        program = _path_of_python(executable, snapshot)
+        python = "" if "function" in notes else FOR + active.get(os.path.dirname(program), program)
         owners = packages.owners_of(module)
         for owner in (one for one in owners if not one.name.startswith("protosweep")):
-            name = PACKAGE + owner.name + python
-            if state_of(name, snapshot) != owner.version:  # the run has added that folder to its path
-                name = PACKAGE + owner.name + FOR + os.path.dirname(module)
+            package = PACKAGE + owner.name
+            name = package + python
+            if state_of(package + FOR + program, snapshot) != owner.version:  # the run added that folder to its path
+                name = package + FOR + os.path.dirname(module)
             yield name, owner.version if owner.installed_at < float(since) else CHANGED
         path = f"{module}/__init__.py" if os.path.isdir(module) else f"{module.removesuffix('.py')}.py"
         if not owners and os.path.isfile(path):  # no installer has given it a version

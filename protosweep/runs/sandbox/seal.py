@@ -26,6 +26,7 @@ from protosweep.runs.sandbox.watch import Watch
 from protosweep.runs.stopping import PrunedError
 from protosweep.store import RunFolder
 from protosweep.system.environment import outer_environment, search_path, variable_digests
+from protosweep.system.packages import active_pythons
 
 HOOKS = os.path.dirname(sitecustomize.__file__)
 # A shell script often sets PYTHONPATH, which would lose the hooks. These programs are found first, and add them again.
@@ -62,6 +63,7 @@ class Seal:
                 exits.callback(remove, self.scratch)
                 self._earlier = run.journal.stat().st_size if run.journal.exists() else 0
                 add_notes(run.journal, "start", [str(time.time())])
+                add_notes(run.journal, "active", map("\n".join, active_pythons().items()))
                 self._prepare(hook_options)
                 own = [path for top in (run.out, *self.folder.brought) for path in (top, *top.rglob("*"))]
                 carried = [path for path in own if path.is_file() and not path.is_symlink()]
