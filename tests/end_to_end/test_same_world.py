@@ -6,12 +6,14 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 import protosweep
 from protosweep import InputError, WorkError
+from protosweep.errors import Interrupted
 from protosweep.runs.sandbox import project
 from tests import support
 from tests.support.projects import READ, spec_of
@@ -299,3 +301,24 @@ def test_a_key_in_the_source_reaches_no_bundle(line):
     protosweep.sweep(spec_of("script", f"score = x\nlambda: {line.format(hex=key)}", x=[1, 2]))
     with zipfile.ZipFile(protosweep.export("s")) as bundle:
         assert not [name for name in bundle.namelist() if key.encode() in bundle.read(name)]
+
+
+@pytest.mark.parametrize(("ending", "is_raised"), [("sys.exit(1)", False), ("stop_the_sweep()", True)])
+def test_a_run_keeps_its_checkpoint_though_a_shared_file_changed_under_it(ending, is_raised, home):
+    support.write("notes/seen", "0")
+    body = f"""
+        def stop_the_sweep():
+            pathlib.Path("{home}/sweeps/s/stop-request").touch()
+            time.sleep(60)
+
+        pathlib.Path("notes/seen").write_text(pathlib.Path("notes/seen").read_text() + "1")
+        score = os.path.exists("checkpoint")
+        pathlib.Path("checkpoint").touch()
+        if len(pathlib.Path("notes/seen").read_text()) == 2:
+            {ending}
+    """
+    spec = spec_of("script", body, x=[1], shared=["notes", *support.may_ask_to_stop()["shared"]])
+    with pytest.raises(Interrupted) if is_raised else nullcontext():
+        assert not protosweep.sweep(spec).finished
+    assert protosweep.sweep(spec).finished
+    assert score(spec | {"space": {}, "params": {"x": 1}}) == 1

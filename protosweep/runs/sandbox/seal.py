@@ -69,12 +69,14 @@ class Seal:
                 carried = [path for path in own if path.is_file() and not path.is_symlink()]
                 self.watch = exits.enter_context(Watch(self.folder.root, snapshot, run.journal, carried))
                 yield
-        except RunError as error:
-            self._refuse_writing(str(error))  # the run's own error is only a symptom
-            raise
         except PrunedError:  # its curve stands for as long as its inputs do
             self._note_the_rest(named)
             self._refuse_changes()
+            raise
+        except BaseException as error:
+            self._excuse_expected_changes()  # or it could not go on from its checkpoint
+            if isinstance(error, RunError):
+                self._refuse_writing(str(error))  # the run's own error is only a symptom
             raise
         self._refuse_writing()
         self._note_the_rest(named)
@@ -173,8 +175,8 @@ class Seal:
         for kind, text in set(spelled):
             add_notes(journal, kind, [text])
 
-    def _refuse_changes(self) -> None:
-        """The run may have had another content than the snapshot says."""
+    def _excuse_expected_changes(self) -> set[str]:
+        """Returns the other files that the run read, and that have changed since the snapshot."""
         snapshot, notes = self.snapshot, notes_in(self.run.journal)
         linked = snapshot.contents.linked
 
@@ -188,7 +190,11 @@ class Seal:
         logs = {path for path in changed - paths_in(notes["live"]) if suffix_of(path) in PROSE_SUFFIXES}
         expected = logs | {path for path in changed if is_under(path, snapshot.project.shared)}
         add_notes(self.run.journal, "covered", expected)
-        if names := sorted(map(snapshot.relative, changed - expected)):
+        return changed - expected
+
+    def _refuse_changes(self) -> None:
+        """The run may have had another content than the snapshot says."""
+        if names := sorted(map(self.snapshot.relative, self._excuse_expected_changes())):
             raise RunError(
                 f"{listing(names)} changed after the sweep had started, and the run reads your own file and no copy"
             )
