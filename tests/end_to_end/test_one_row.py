@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import re
 import statistics
 from pathlib import Path
 
@@ -156,16 +157,23 @@ for epoch, acc in enumerate([0.7, 0.9, 0.6] if lr > 0.02 else [0.6, 0.7, 0.8]):
 """
 
 
-def test_a_stored_sweep_that_paired_two_epochs_is_read_again(monkeypatch, capsys):
+def test_a_stored_sweep_that_paired_two_epochs_says_so_until_it_is_read_again(store, monkeypatch, capsys):
     keys = {"space": {"lr": [0.01, 0.1]}, "confirm": {"seeds": 3, "baseline": {"lr": 0.01}}}
     spec = script(OVERFITS, BEST, "{lr} {seed}", search={"seeds": 2}, **keys)
     with monkeypatch.context() as release:  # as format 2 recorded `read`
         release.setattr(arms, "settled_read", lambda own, _: own.read | {"val/acc": Source(pattern=VAL, keep="max")})
         assert protosweep.sweep(spec).table.rows[0].outcome == "worse"
-    assert protosweep.report("s").table.rows[0].outcome == "worse"
+    for folder in map(store.run_folder, store.run_ids()):
+        fields = json.loads(folder.record.read_text())
+        del fields["starts"], fields["found"]
+        folder.record.write_text(json.dumps(fields))
+    stored = protosweep.report("s")
+    assert stored.table.rows[0].outcome == "worse"
+    assert re.search(r"last test figures.* trains nothing \(s \(tuned\)\)\.", "\n".join(stored.table.notes))
     capsys.readouterr()
     again = protosweep.sweep(spec)
     assert (again.trained, again.table.rows[0].outcome) == (0, "better")
+    assert "last test figures" not in "\n".join(again.table.notes)
     said = capsys.readouterr().err
     assert said.count("was read again") == 3 and "test/acc was 0.59101, and is 0.89101" in said
     assert protosweep.sweep(spec).trained == 0 and "read again" not in capsys.readouterr().err

@@ -22,6 +22,7 @@ from protosweep.spec import Spec
 from protosweep.spec.metric_names import is_test
 from protosweep.spec.nesting import ABSENT, leaves
 from protosweep.store import Record, Store
+from protosweep.store.upgrade import UNPAIRED
 from protosweep.system.files import digest
 from protosweep.trainables.core import Inputs, Settings, Workspace
 
@@ -71,7 +72,7 @@ class CommandMethod(Method):
         elif readings.sources or readings.whole():  # otherwise only the test gives figures
             _take_the_row(record, readings, files, "val")
         record.history, record.steps = readings.curve()
-        record.marks = [mark for mark in record.marks if not mark.startswith(ONE_POINT)]
+        record.marks = [mark for mark in record.marks if not mark.startswith((ONE_POINT, UNPAIRED))]
         best = [metric for metric, source in readings.sources.items() if source.keep in ("min", "max")]
         if alone := [metric for metric in best if record.found[metric].points == 1]:
             record.marks.append(
